@@ -1,0 +1,137 @@
+"""The entry points."""
+
+import inspect
+from collections import ChainMap
+from dataclasses import replace
+from typing import Any
+
+from plmstruct.data import tables
+from plmstruct.data.design import Design, Source, read_design
+from plmstruct.discovery.stage import METHODS, discover
+from plmstruct.discovery.verdict import Options
+from plmstruct.errors import check_choice, check_count, check_number, position_of, positions_of, warn
+from plmstruct.inference.model import IdentifiedModel
+from plmstruct.report.results import StructureResults
+from plmstruct.report.summary import data_notes
+from plmstruct.runtime import progress_bar, serial_blas
+
+
+def _options(
+    design: Design, linear: Any, nonlinear: Any, alpha: float, min_effect: float, method: str, seed: int
+) -> Options:
+    check_number(alpha, "alpha", 0, 1)
+    check_number(min_effect, "min_effect", 0, 1, closed=True)
+    check_choice(method, list(METHODS), "method")
+    check_count(seed, "seed", 0)
+    held, forced = positions_of(linear, design.names, "linear"), positions_of(nonlinear, design.names, "nonlinear")
+    if held & forced:
+        raise ValueError(f"{design.names[min(held & forced)]!r} is in both linear and nonlinear.")
+    if method == "direct" and (alpha, min_effect) != (Options.alpha, Options.min_effect):
+        raise ValueError("alpha and min_effect apply to method='adaptive' only: method='direct' runs no tests.")
+    return Options(held, forced, float(alpha), float(min_effect), method, int(seed))
+
+
+@serial_blas()
+def _fit(design: Design, source: Source, options: Options, progress: bool | None) -> StructureResults:
+    with progress_bar(progress, "plmstruct: finding the structure"):
+        sample, verdict = discover(design, options)
+        identified = IdentifiedModel(sample, verdict, options, progress)
+    for note in data_notes(identified):
+        warn(note)
+    return StructureResults(identified, source)
+
+
+def fit(
+    X: Any,
+    y: Any,
+    *,
+    linear: Any = None,
+    nonlinear: Any = None,
+    categorical: Any = None,
+    alpha: float = Options.alpha,
+    min_effect: float = Options.min_effect,
+    weights: Any = None,
+    groups: Any = None,
+    absorb: Any = None,
+    missing: str = "drop",
+    method: str = Options.method,
+    seed: int = 0,
+    progress: bool | None = None,
+) -> StructureResults:
+    """Find which variables of ``y = x_L'b + h(x_N) + e`` are linear.
+
+    Parameters
+    ----------
+    X : an array (columns are named ``x1``, ``x2``, ...) or a pandas, polars or Arrow table, with no constant column.
+    y : the response.
+    linear, nonlinear : names whose role is fixed. A variable held linear has no interactions either.
+    categorical : columns to read as factors. Category, boolean and text columns always are.
+    alpha : the chance, in large samples, of calling any linear variable nonlinear.
+    min_effect : share of the variance of ``y`` below which curvature is reported but left out of the model.
+    weights : sampling weights; their scale does not matter.
+    groups : cluster labels, one column or two.
+    absorb : fixed-effect labels, one column or several.
+    missing : ``"drop"`` or ``"raise"``.
+    method : ``"adaptive"``, or ``"direct"`` for the He-Wang objective on all the variables at once.
+    seed : for subsamples and splits; the same call gives the same answer.
+    progress : show a bar. Default: on long work, in a terminal or notebook.
+    """
+    design, source = read_design(
+        X, y, categorical=categorical, weights=weights, groups=groups, absorb=absorb, missing=missing
+    )
+    return _fit(design, source, _options(design, linear, nonlinear, alpha, min_effect, method, seed), progress)
+
+
+def _column_names(argument: Any) -> list[str]:
+    """The names in an argument that is one name or a short list of them."""
+    listed = [argument] if isinstance(argument, str) else argument
+    return (
+        list(listed)
+        if isinstance(listed, list | tuple) and len(listed) < 10 and all(isinstance(name, str) for name in listed)
+        else []
+    )
+
+
+def fit_formula(
+    formula: str,
+    data: Any,
+    *,
+    linear: Any = None,
+    nonlinear: Any = None,
+    categorical: Any = None,
+    alpha: float = Options.alpha,
+    min_effect: float = Options.min_effect,
+    weights: Any = None,
+    groups: Any = None,
+    absorb: Any = None,
+    missing: str = "drop",
+    method: str = Options.method,
+    seed: int = 0,
+    progress: bool | None = None,
+) -> StructureResults:
+    """``fit`` with the candidates listed in a formula, such as ``"lwage ~ educ + log(exper) + C(region)"``.
+
+    A product such as ``a:b`` is a regressor held linear. ``weights``, ``groups`` and ``absorb`` may be column names.
+    A formula runs as Python code, so never build one from text that you do not trust.
+    """
+    from plmstruct.data.formula import Expansion
+
+    frame = tables.named_frame(data, "data")
+    extras, reserved = {"weights": weights, "groups": groups, "absorb": absorb}, []
+    for argument, value in extras.items():
+        if names := _column_names(value):
+            extras[argument] = frame.iloc[:, [position_of(name, list(frame.columns), argument) for name in names]]
+            reserved += names
+    caller = inspect.currentframe().f_back  # type: ignore[union-attr]
+    expand = Expansion(formula, frame, ChainMap(caller.f_locals, caller.f_globals) if caller else {}, reserved)
+    y = expand.evaluate(expand.response, frame).set_axis(frame.index)
+    design, source = read_design(expand(frame), y, categorical=categorical, missing=missing, **extras)
+
+    def spelled(chosen: Any) -> Any:
+        """Lets ``region`` stand for ``C(region)``."""
+        factors = {name[2:].split(",")[0].removesuffix(")"): name for name in design.names if name.startswith("C(")}
+        listed = [] if chosen is None else [chosen] if isinstance(chosen, str) else chosen
+        return [name if name in design.names else factors.get(name, name) for name in listed]
+
+    options = _options(design, spelled(linear) + expand.products, spelled(nonlinear), alpha, min_effect, method, seed)
+    return _fit(design, replace(source, expand=expand), options, progress)

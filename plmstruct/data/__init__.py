@@ -1,0 +1,1 @@
+"""Tables and formulas in, one checked design out."""

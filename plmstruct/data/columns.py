@@ -1,0 +1,183 @@
+"""How one column is read: as numbers, as a factor, or not at all."""
+
+import datetime
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pandas.api import types
+
+from plmstruct import limits
+from plmstruct.arrays import Floats
+
+_BLANK = {"", "nan", "<na>", "nat"}
+# Only among numbers: in a factor, "NA" may be a region and "None" an answer.
+_MISSING_NUMBER = _BLANK | {".", "na", "n/a", "#n/a", "null", "none"}
+_FORMATTED_NUMBER = re.compile(r"[-+\u2212(]?\s*[$€£¥]?\s*-?[\d.,'\s]*\d[\d.,'\s]*[%$€£¥)]?")
+_DATE = re.compile(r"\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}([ T].*)?")
+
+
+@dataclass(frozen=True)
+class Variable:
+    """A candidate variable. A factor's values are positions in ``levels``; the first level is the reference."""
+
+    name: str
+    reading: str = "numeric"
+    levels: tuple[Any, ...] | None = None
+
+    @property
+    def labels(self) -> list[str]:
+        """Names of its linear columns."""
+        return [self.name] if self.levels is None else [f"{self.name}[T.{level}]" for level in self.levels[1:]]
+
+    def linear_columns(self, values: Floats) -> Floats:
+        """One row for each of ``labels``."""
+        if self.levels is None:
+            return values[None]
+        return np.where(np.isnan(values), np.nan, values == np.arange(1, len(self.levels))[:, None])
+
+
+def _distinct(column: pd.Series, name: str) -> tuple[Any, list[Any]]:
+    """Codes (-1 where missing) and distinct values, with text stripped of surrounding space."""
+    try:
+        codes, values = pd.factorize(column, sort=isinstance(column.dtype, pd.CategoricalDtype))
+    except TypeError:
+        raise TypeError(f"Column {name!r} holds lists or other containers; each cell must be one value.") from None
+    return codes, [value.strip() if isinstance(value, str) else value for value in values.tolist()]
+
+
+def _spread(per_value: Any, codes: Any) -> Floats:
+    return np.append(np.asarray(per_value, dtype=float), np.nan)[codes]
+
+
+def _is_one_of(value: Any, words: set[str]) -> bool:
+    return isinstance(value, str) and value.lower() in words
+
+
+def _read_factor(column: pd.Series, name: str) -> tuple[Variable, Floats]:
+    codes, values = _distinct(column, name)
+    levels = list(dict.fromkeys(value for value in values if not _is_one_of(value, _BLANK)))
+    if not isinstance(column.dtype, pd.CategoricalDtype):
+        levels.sort(key=lambda level: (0, level, "") if isinstance(level, int | float) else (1, 0, str(level)))
+    position = {level: j for j, level in enumerate(levels)}
+    return Variable(name, "factor", tuple(levels)), _spread([position.get(value, np.nan) for value in values], codes)
+
+
+def _as_days(column: pd.Series) -> Floats:
+    if isinstance(column.dtype, pd.PeriodDtype):
+        column = column.dt.to_timestamp()
+    if column.dtype.kind != "m":
+        column = pd.to_datetime(column, utc=True) - pd.Timestamp(0, tz="UTC")
+    return (column / pd.Timedelta(days=1)).to_numpy(float, na_value=np.nan)
+
+
+def _parse(value: Any) -> float | None:
+    if _is_one_of(value, _MISSING_NUMBER):
+        return np.nan
+    try:
+        return None if isinstance(value, str) and "_" in value else float(value)
+    except (TypeError, ValueError):
+        return None
+
+
+def _read_objects(column: pd.Series, name: str) -> tuple[Variable, Floats] | None:
+    """Numbers or dates held as objects or text; ``None`` if the column holds labels."""
+    codes, values = _distinct(column, name)
+    if values and all(isinstance(value, bool | np.bool_) for value in values):
+        return None
+    if values and all(isinstance(value, datetime.date) for value in values):
+        return Variable(name, "date, in days"), _as_days(column)
+    numbers = [_parse(value) for value in values]
+    unread = [value for value, number in zip(values, numbers) if number is None]
+    if not unread:
+        from_text = any(isinstance(value, str) for value in values)
+        return Variable(name, "numeric, from text" if from_text else "numeric"), _spread(numbers, codes)
+    if all(_DATE.fullmatch(str(value)) for value in unread):
+        raise ValueError(
+            f"Column {name!r} holds dates as text, such as {unread[0]!r}. Convert it with pd.to_datetime, "
+            "or list it in categorical=."
+        )
+    numeric = [
+        bool(_FORMATTED_NUMBER.fullmatch(str(value))) if number is None else number == number
+        for value, number in zip(values, numbers)
+    ]
+    if np.mean(numeric) >= 0.5 or np.nanmean(_spread(numeric, codes)) > 0.5:
+        raise ValueError(
+            f"Column {name!r} looks numeric but holds {unread[0]!r}, which cannot be read safely as a number. "
+            "Clean it (see decimal=, thousands= and na_values= of pd.read_csv), or list it in categorical=."
+        )
+    return None
+
+
+def read_quantity(column: pd.Series, name: str) -> tuple[Variable, Floats] | None:
+    if types.is_complex_dtype(column):
+        raise TypeError(f"Column {name!r} holds complex numbers.")
+    if types.is_numeric_dtype(column):
+        return Variable(name), column.to_numpy(float, na_value=np.nan)
+    if column.dtype.kind in "mM" or isinstance(column.dtype, pd.PeriodDtype):
+        return Variable(name, "date, in days"), _as_days(column)
+    return _read_objects(column, name)
+
+
+def read_covariate(column: pd.Series, name: str, categorical: bool = False) -> tuple[Variable, Floats]:
+    """Values are NaN where missing."""
+    declared = categorical or isinstance(column.dtype, pd.CategoricalDtype)
+    if not declared and not types.is_bool_dtype(column) and (quantity := read_quantity(column, name)):
+        return quantity
+    variable, codes = _read_factor(column, name)
+    levels = variable.levels or ()
+    most = limits.MAX_LEVELS if declared else limits.MAX_UNDECLARED_LEVELS
+    if len(levels) > min(most, max(len(column) / 2, 5)):
+        declare = (
+            "" if declared else f" If it is a factor, list it in categorical= (up to {limits.MAX_LEVELS:,} levels)."
+        )
+        raise ValueError(
+            f"Column {name!r} has {len(levels):,} distinct labels in {len(column):,} rows, such as {levels[0]!r}: too "
+            f"many levels for a factor. Drop an identifier or free text, or pass it as absorb= or groups=.{declare}"
+        )
+    return variable, codes
+
+
+def read_numbers(column: pd.Series, name: str) -> Floats:
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        column = column.astype(object)
+    if quantity := read_quantity(column, name):
+        return quantity[1]
+    variable, codes = _read_factor(column, name)
+    levels = variable.levels or ()
+    if all(isinstance(level, bool | np.bool_) for level in levels):
+        return codes + float(levels[0])
+    raise ValueError(f"{name} must be numeric, but it holds text such as {levels[-1]!r}.")
+
+
+def read_labels(column: pd.Series, name: str) -> Floats:
+    """Cluster or fixed-effect labels of any type as codes, NaN where missing."""
+    if types.is_numeric_dtype(column):
+        codes = pd.factorize(column)[0]
+        return np.where(codes < 0, np.nan, codes)
+    return _read_factor(column, name)[1]
+
+
+def encode(column: pd.Series, variable: Variable) -> Floats:
+    """New rows of a variable, read as it was for the fit."""
+    if variable.levels is None:
+        return read_numbers(column, variable.name)
+    seen, codes = _read_factor(column, variable.name)
+    position = {str(level): j for j, level in enumerate(variable.levels)} | {
+        level: j for j, level in enumerate(variable.levels)
+    }
+    known = [position.get(level, position.get(str(level))) for level in seen.levels or ()]
+    if None in known:
+        unseen = (seen.levels or ())[known.index(None)]
+        raise ValueError(f"Column {variable.name!r} has the level {unseen!r}, which the fit did not see.")
+    return _spread(known, np.nan_to_num(codes, nan=-1).astype(int))
+
+
+def check_finite(values: Floats, name: str) -> None:
+    if np.isinf(values).any():
+        raise ValueError(
+            f"{name} holds an infinite value, first in row {np.isinf(values).argmax()} (counting from 0). "
+            "Set it to NaN to drop the row."
+        )

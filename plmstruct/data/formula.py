@@ -1,0 +1,174 @@
+"""A formula as a table of candidate variables. Formulaic parses and evaluates it; factors stay whole."""
+
+import importlib
+import itertools
+import types
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from formulaic import Formula
+from formulaic.errors import FormulaicError
+from formulaic.transforms import TRANSFORMS
+from formulaic.transforms.contrasts import TreatmentContrasts
+from formulaic.utils.layered_mapping import LayeredMapping
+from formulaic.utils.stateful_transforms import stateful_eval
+
+from plmstruct.data import columns
+from plmstruct.data.columns import Variable
+from plmstruct.errors import position_of
+
+
+def _as_factor(data: Any, contrasts: Any = None, *, levels: Any = None) -> pd.Series:
+    """``C(x)``, with the reference level from ``contr.treatment(level)`` or first in ``levels``."""
+    if contrasts is not None and contrasts is not TreatmentContrasts and not isinstance(contrasts, TreatmentContrasts):
+        raise ValueError("only treatment contrasts are available")
+    factor = pd.Series(data).astype("category")
+    present = list(factor.cat.categories)
+    if levels is not None and (unlisted := [level for level in present if level not in levels]):
+        raise ValueError(f"the level {unlisted[0]!r} is not in levels=")
+    order = list(present if levels is None else levels)
+    base = getattr(contrasts, "base", None)
+    factor = factor.cat.set_categories(sorted(order, key=lambda level: level != base))
+    factor.attrs["reference"] = base if isinstance(base, str | int | float) else None
+    return factor
+
+
+class Expansion:
+    """Turns a table into one column for each candidate; the first table fixes transforms' state and products' levels."""
+
+    def __init__(self, formula: str, data: pd.DataFrame, namespace: Mapping[str, Any], reserved: list[str]) -> None:
+        if not isinstance(formula, str):
+            raise TypeError(f"formula must be a string; got {type(formula).__name__}.")
+        try:
+            available = [name for name in data.columns if name not in reserved]
+            parsed = Formula.from_spec(
+                formula, ordering="none", context={"__formulaic_variables_available__": available}
+            )
+        except (FormulaicError, SyntaxError) as error:
+            raise ValueError(f"formula {formula!r} cannot be read: {error}") from None
+        left, right = getattr(parsed, "lhs", None), getattr(parsed, "rhs", None)
+        if (
+            left is None
+            or isinstance(left, tuple)
+            or isinstance(right, tuple)
+            or len(left) != 1
+            or len(left[0].factors) != 1
+        ):
+            raise ValueError(
+                "formula must be 'y ~ x1 + x2', with one response and no '|'; pass fixed effects as absorb=."
+            )
+        if "1" not in map(str, right or ()):
+            raise ValueError("formula: the constant belongs to h and cannot be removed.")
+        self.response = left[0].factors[0].expr
+        self.terms = [tuple(factor.expr for factor in term.factors) for term in right or () if str(term) != "1"]
+        factors = [
+            factor for side in (left, right or ()) for term in side for factor in term.factors if factor.expr != "1"
+        ]
+        self._lookups = {factor.expr for factor in factors if factor.eval_method.value == "lookup"}
+        self._inputs: dict[str, list[str]] = {}
+        self._objects: dict[str, Any] = {}
+        self._modules: dict[str, str] = {}  # by name, so that results can be pickled
+        for factor in factors:
+            used = [factor.expr] if factor.expr in self._lookups else [str(name) for name in factor.required_variables]
+            roots = [name if name in data.columns else name.partition(".")[0] for name in used]
+            quoted = [name for name in data.columns if any(f"Q({q}{name}{q})" in factor.expr for q in "'\"")]
+            self._inputs[factor.expr] = [name for name in roots if name in data.columns] + quoted
+            if factor.expr in self._lookups:
+                position_of(factor.expr, list(data.columns), "formula")
+        for name in namespace.keys() & set(_identifiers(formula)) - set(data.columns) - {"C", "I", "Q"}:
+            if isinstance(namespace[name], types.ModuleType):
+                self._modules[name] = namespace[name].__name__
+            elif callable(namespace[name]) or name not in TRANSFORMS:
+                self._objects[name] = namespace[name]
+        self._state: dict[str, Any] = {}
+        self._in_products: dict[str, Variable] = {}
+        self.products: list[str] = []
+
+    def evaluate(self, expression: str, data: pd.DataFrame) -> pd.DataFrame:
+        inputs = list(dict.fromkeys(self._inputs[expression]))
+        if absent := [name for name in inputs if name not in data.columns]:
+            raise ValueError(f"X lacks the column {absent[0]!r}, which the formula uses.")
+        data = data[inputs].reset_index(drop=True)
+        if expression in self._lookups:
+            return data
+        # Transforms see numbers as floats, and complete rows only: one NaN would spoil a mean.
+        if not expression.startswith("C("):
+            data = pd.DataFrame({name: _as_read(data[name], name) for name in inputs}, data.index)
+        complete = data.dropna()
+        modules = {name: importlib.import_module(module) for name, module in self._modules.items()}
+        layers = (
+            LayeredMapping(dict(complete.items()), name="data"),
+            {"C": _as_factor},
+            self._objects,
+            modules,
+            TRANSFORMS,
+        )
+        try:
+            with np.errstate(all="ignore"):
+                value = stateful_eval(
+                    expression, LayeredMapping(*layers), None, self._state.setdefault(expression, {}), None
+                )
+            value = getattr(value, "__wrapped__", value)
+            reference = getattr(value, "attrs", {}).get("reference")
+            table = pd.DataFrame(
+                {k: v for k, v in value.items() if k != "__kind__"} if isinstance(value, dict) else value
+            )
+            table = table.set_axis(complete.index).reindex(data.index)
+        except Exception as error:  # a formula runs the user's own code
+            raise ValueError(f"formula: {expression} cannot be evaluated: {error}") from None
+        if (
+            reference is not None
+            and expression not in self._in_products
+            and not self._state.get("seen")
+            and reference not in set(value)
+        ):
+            raise ValueError(f"formula: the reference level {reference!r} of {expression} does not occur.")
+        return table.set_axis(
+            [expression] if table.shape[1] == 1 else [f"{expression}[{key}]" for key in table], axis=1
+        )
+
+    def _product(self, term: tuple[str, ...], parts: dict[str, pd.DataFrame]) -> dict[str, Any]:
+        choices = []
+        for expression in term:
+            options: list[tuple[str, Any]] = []
+            for name, column in parts[expression].items():
+                if str(name) not in self._in_products:
+                    self._in_products[str(name)] = columns.read_covariate(column, str(name))[0]
+                variable = self._in_products[str(name)]
+                values = columns.encode(column, variable)
+                dummies = variable.linear_columns(values)
+                # Without the rest of the product in the model, the reference level needs a column of its own.
+                if variable.levels and set(term) - {expression} not in map(set, self.terms):
+                    options.append((f"{name}[{variable.levels[0]}]", 1 - dummies.sum(axis=0)))
+                options += zip(variable.labels, dummies)
+            choices.append(options)
+        return {
+            ":".join(name for name, _ in pick): np.prod([values for _, values in pick], axis=0)
+            for pick in itertools.product(*choices)
+        }
+
+    def __call__(self, data: pd.DataFrame) -> pd.DataFrame:
+        parts = {
+            expression: self.evaluate(expression, data) for expression in dict.fromkeys(itertools.chain(*self.terms))
+        }
+        table: dict[Any, Any] = {}
+        products = []
+        for term in self.terms:
+            new = dict(parts[term[0]].items()) if len(term) == 1 else self._product(term, parts)
+            table |= new
+            products += [str(name) for name in new] if len(term) > 1 or len(new) > 1 else []
+        self.products, self._state["seen"] = products, True
+        return pd.DataFrame(table, pd.RangeIndex(len(data)), copy=False).set_axis(data.index)
+
+
+def _as_read(column: pd.Series, name: str) -> Any:
+    if isinstance(column.dtype, pd.CategoricalDtype) or column.dtype.kind in "bmM":
+        return column
+    quantity = columns.read_quantity(column, name)
+    return column if quantity is None else quantity[1]
+
+
+def _identifiers(formula: str) -> list[str]:
+    return "".join(char if char.isalnum() or char == "_" else " " for char in formula).split()

@@ -1,0 +1,1 @@
+"""Stage 1: which variables are nonlinear, and which interact."""

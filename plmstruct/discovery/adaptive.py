@@ -1,0 +1,69 @@
+"""The default method: screen, learn, confirm."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from plmstruct.discovery.candidates import complete_graph
+from plmstruct.discovery.confirm import Support, confirm
+from plmstruct.discovery.metric import add_relevant_block
+from plmstruct.discovery.screen import screen
+from plmstruct.discovery.search import PILOT_ROWS, Search
+from plmstruct.discovery.verdict import Finding
+from plmstruct.sieve.dictionary import Model, Term, members
+from plmstruct.sieve.regression import Regression
+from plmstruct.sieve.sample import Sample
+
+Proposer = Callable[[Search, Regression, Model], Model]
+PROPOSERS: Sequence[Proposer] = (add_relevant_block, complete_graph)
+_SCREENS_AFTER_REFUTAL = 4
+
+
+def _settle(
+    search: Search, model: Model, earlier: dict[Term, Support], proposers: Sequence[Proposer]
+) -> tuple[Model, dict[Term, Support], dict[Term, float]]:
+    """A model all of whose claims are confirmed, the latest support of each claim tried, and the last screen."""
+    refuted: set[Term] = set()
+    fit, model, screened = screen(search, model, refuted)
+    for propose in proposers:
+        if not fit.is_exact and (proposal := propose(search, fit, model)) != model:
+            fit, model, screened = screen(search, proposal, refuted)
+    supports, screens = dict(earlier), _SCREENS_AFTER_REFUTAL
+    while True:
+        supports |= (found := confirm(search, model, supports))
+        failed = [claim for claim, support in found.items() if support.p_value > search.alpha]
+        if not failed:
+            return model, supports, screened
+        for claim in failed:
+            refuted |= {term for term in model if set(claim) <= set(term)}
+            model = search.without(model, claim)
+        if (screens := screens - 1) >= 0:
+            _, model, screened = screen(search, model, refuted)
+
+
+def find_adaptively(search: Search) -> Finding:
+    model: Model = {}
+    supports: dict[Term, Support] = {}
+    if search.is_large:  # whatever is plain in a subsample needs no search of all the rows
+        pilot = Sample(search.sample.design.subsample(PILOT_ROWS, search.rng()), search.sample.dictionary)
+        model, supports, _ = _settle(replace(search, sample=pilot), model, supports, PROPOSERS)
+        supports = {claim: support for claim, support in supports.items() if support.p_value <= search.alpha}
+    model, supports, screened = _settle(search, model, supports, () if search.is_large else PROPOSERS)
+
+    names, nonlinear, notes = search.sample.design.names, members(model), []
+    p_values = dict.fromkeys(set(search.candidates) - search.forced, 1.0)
+    evidence = [(claim, support.p_value) for claim, support in supports.items() if len(claim) == 1]
+    for term, p_value in (*evidence, *screened.items()):
+        for v in p_values.keys() & set(term) - nonlinear:
+            p_values[v] = min(p_values[v], p_value if p_value > search.alpha else 1.0)
+    for v in p_values:
+        if v in nonlinear:
+            p_values[v] = supports[v,].p_value
+        elif (v,) in supports and (rivals := supports[v,].rivals) and not rivals & nonlinear:
+            listed = ", ".join(names[other] for other in sorted(rivals | {v}))
+            notes.append(f"There is curvature among {listed}, but they are too closely related to tell whose it is.")
+    if any(
+        p_value <= search.alpha and not nonlinear >= set(term) and (term[0],) not in supports
+        for term, p_value in screened.items()
+    ):
+        notes.append("The search ran out of degrees of freedom; some variables called linear may not be.")
+    return Finding(model, p_values, tuple(dict.fromkeys(notes)))

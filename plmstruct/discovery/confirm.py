@@ -1,0 +1,133 @@
+"""Step 3: keep a variable nonlinear, or a pair interacting, only if a robust test supports it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from plmstruct.discovery.evidence import Probe, probe
+from plmstruct.discovery.multiplicity import Shares
+from plmstruct.discovery.search import Search
+from plmstruct.sieve.controls import find_controls, holds
+from plmstruct.sieve.dictionary import MAX_ORDER, Model, Term, cliques, connected_groups, edges, members, neighbours
+
+_BEYOND_DOUBT = 1e-15  # a classical p-value that no term too faint to be selected could have lent
+_SETTLED = 1e-8  # an adjusted p-value that later changes to the model will not overturn
+
+
+@dataclass(frozen=True)
+class Support:
+    """The evidence for a claim: that a variable is nonlinear, or that a pair interacts."""
+
+    p_value: float
+    term: Term = ()
+    curves: bool = False  # whether the variable's own curve would do as evidence
+    rivals: frozenset[int] = frozenset()  # variables whose curvature would explain the same pattern
+
+
+def _blocks_around(model: Model, claim: Term) -> list[Term]:
+    linked = neighbours(edges(model))
+    near = tuple(sorted(set(claim) | set.intersection(*(linked.get(v, set()) for v in claim))))
+    group = next(group for group in connected_groups(model) if claim[0] in group)
+    return [block for block in dict.fromkeys([near, group]) if 3 <= len(block) <= MAX_ORDER]
+
+
+class _Trial:
+    """Tests of a claim's terms against the model without the claim."""
+
+    def __init__(self, search: Search, model: Model, claim: Term) -> None:
+        self.search, self.claim = search, claim
+        self.null = search.without(model, claim)
+        requests = {term: max(level, 2) for term, level in model.items() if set(claim) <= set(term)}
+        fit = search.fit(self.null)
+        self.probes = probe(fit, list(({claim: 2} | requests).items()))
+        self.probes += probe(fit, [(block, MAX_ORDER) for block in _blocks_around(model, claim)], claim)
+        self._tested: dict[Probe, Support] = {}
+
+    def _share(self, test: Probe, shares: Shares) -> float:
+        if test.block_holding is None:
+            return shares.of(test.term)
+        return shares.of(self.claim if len(self.claim) == 2 else test.term) / 2
+
+    def _test(self, test: Probe) -> Support:
+        p_value = test.p_value(1.0)
+        if test.bound < _BEYOND_DOUBT or p_value > 4 * self.search.alpha:
+            return Support(p_value, test.term)
+        # Curvature that the model misses leaks into the terms that correlate with it, so control for those.
+        size, full = test.sizes[test.level - 1], test.fit.extend(test.columns)
+        pattern = test.effects[:size] @ test.basis[:size]
+        functional = self.search.sample.gram(full.columns[:0], full.columns) @ pattern
+        shelves = self.search.catalogue.shelves[: min(max(len(test.term), 2), 3)]
+        controlled, grown = find_controls(
+            full, self.null, functional[None], shelves, lambda terms: holds(terms, self.claim)
+        )
+        if controlled is full:
+            return Support(p_value, test.term)
+        retests = probe(
+            test.fit.extend(controlled.columns[len(full.columns) :]), [(test.term, len(test.sizes))], test.block_holding
+        )
+        retested = min((retest.p_value(1.0) for retest in retests), default=1.0)
+        rivals = members(grown.keys() - self.null.keys()) - set(self.claim) if p_value < _SETTLED else set()
+        return Support(retested, test.term, rivals=frozenset(rivals))
+
+    def bound(self, shares: Shares) -> float:
+        return min((test.bound / self._share(test, shares) for test in self.probes), default=np.inf)
+
+    def support(self, shares: Shares) -> Support:
+        best = Support(np.inf)
+        for test in sorted(self.probes, key=lambda test: test.bound / self._share(test, shares))[:4]:
+            share = self._share(test, shares)
+            if test.bound / share >= min(best.p_value, 1.0) or best.p_value < _SETTLED:
+                break
+            if test not in self._tested:
+                self._tested[test] = self._test(test)
+            found = self._tested[test]
+            if found.p_value / share < best.p_value:
+                best = replace(found, p_value=found.p_value / share)
+        alone = [test.bound / shares.of(self.claim) for test in self.probes if test.term == self.claim]
+        return replace(best, curves=min(alone, default=np.inf) <= self.search.alpha)
+
+
+def _step_down(
+    search: Search,
+    model: Model,
+    claims: list[Term],
+    settled: dict[Term, Support],
+    shares_given: Callable[[list[Term]], Shares],
+) -> dict[Term, Support]:
+    """Confirm claims from the strongest down; each one confirmed changes the shares for the rest."""
+    found = {claim: settled[claim] for claim in claims if claim in settled}
+    accepted = list(found)
+    trials = {claim: _Trial(search, model, claim) for claim in claims if claim not in found}
+    while trials:
+        shares = shares_given(accepted)
+        for claim in sorted(trials, key=lambda claim: trials[claim].bound(shares)):
+            found[claim] = trials[claim].support(shares)
+            if found[claim].p_value <= search.alpha:
+                accepted.append(claim)
+                del trials[claim]
+                break
+        else:
+            break
+    return found
+
+
+def confirm(search: Search, model: Model, earlier: dict[Term, Support]) -> dict[Term, Support]:
+    """The support for each nonlinear variable and, if all of them hold, for each interaction."""
+    allowed = set(cliques(model))
+    settled = {claim: old for claim, old in earlier.items() if old.p_value < _SETTLED and old.term in allowed}
+    count, variables = len(search.candidates), sorted(members(model) - search.forced)
+    found = _step_down(
+        search, model, [(v,) for v in variables], settled, lambda known: Shares(count, members(known) | search.forced)
+    )
+    if any(support.p_value > search.alpha for support in found.values()):
+        return found
+    known = search.nonlinear(model)
+    pairs = _step_down(search, model, sorted(edges(model)), settled, lambda accepted: Shares(count, known, accepted))
+    # Evidence that a variable interacts may be spread too thinly for any one pair to pass; it keeps its best.
+    for (v,), support in found.items():
+        if own := [pair for pair in pairs if v in pair and not support.curves]:
+            best = min(own, key=lambda pair: pairs[pair].p_value)
+            if pairs[best].p_value > search.alpha:
+                pairs[best] = Support(search.alpha, best)
+    return found | pairs

@@ -1,0 +1,138 @@
+"""The test of one term against a fit.
+
+A level's p-value is the larger of two. The classical F test guards against skewed errors, which can make a sandwich
+variance too small. The robust test guards against unequal variance and clustering.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from plmstruct.arrays import Floats, Ints
+from plmstruct.data.design import Design
+from plmstruct.sieve.blocks import cluster_sums
+from plmstruct.sieve.dictionary import Term
+from plmstruct.sieve.regression import Regression
+from plmstruct.sieve.scan import LEVEL_SHARES
+
+MIN_IMPLIED_CLUSTERS = 20
+_SWALLOWED_NOISE = 5.0  # in variances of one direction
+_MAX_TESTED_COLUMNS = 70
+_BATCH_COLUMNS = 96
+_NEGLIGIBLE_LEVERAGE = 0.002
+
+
+def clusters_for_tests(design: Design) -> tuple[Ints, ...]:
+    """The user's clusters; else the first absorbed factor, if it has enough levels to test on."""
+    return design.groups or tuple(codes for codes in design.clusters if codes.max() + 1 >= MIN_IMPLIED_CLUSTERS)
+
+
+def _robust_p_value(
+    directions: Floats, effects: Floats, residual: Floats, spare: Floats | float, clusters: tuple[Ints, ...]
+) -> float:
+    """The explained sum of squares over its sandwich expectation, referred to an F law with matched moments.
+
+    Unlike a Wald test it inverts no estimated matrix, so it keeps its level and its power with many directions and few
+    rows or clusters. Where a few rows carry the directions, the denominator has few degrees of freedom, so that no
+    curve rests on one point.
+    """
+    own = np.einsum("ki,ki->i", directions, directions)
+    left = np.maximum(spare - own, 1e-3)
+    fitted = effects @ directions
+    error = (residual - fitted) / np.sqrt(left)
+    # A false alarm is noise that the fit has swallowed, so a noise-sized part of the fit counts as error.
+    swallowed = min(1.0, _SWALLOWED_NOISE * (own @ error**2) / len(effects) / (effects @ effects + 1e-300))
+    scores = directions * np.copysign(np.sqrt(error**2 + swallowed * fitted**2), error)
+    total, numerator_df, denominator_df = 1e-300, np.inf, np.inf
+    for codes in clusters or (None,):  # adding the variances of two clusterings errs on the safe side
+        mass = own if codes is None else np.bincount(codes, own)
+        sums = cluster_sums(scores, codes)
+        if codes is not None:
+            sums /= np.sqrt(np.maximum(1 - mass / len(effects), 0.05))
+        variances = np.einsum("kg,kg->g", sums, sums) + 1e-300
+        total += variances.sum()
+        meat, variances = sums @ sums.T / variances.sum(), variances / variances.sum()
+        numerator_df = min(numerator_df, 1 / (np.vdot(meat, meat) + 1e-300))
+        denominator_df = min(
+            denominator_df, len(effects) ** 2 / (mass @ mass), 3 / (variances @ variances), len(mass) - 1
+        )
+    return float(special.fdtrc(numerator_df, max(denominator_df, 0.5), effects @ effects / total))
+
+
+@dataclass(frozen=True, eq=False)
+class Probe:
+    """A term's columns, made orthonormal given a fit, with the classical test of each level."""
+
+    term: Term
+    block_holding: Term | None
+    fit: Regression
+    columns: Ints
+    basis: Floats  # orthonormal directions, as combinations of the fit's columns and then the term's
+    effects: Floats  # the response's coordinate on each
+    sizes: Ints  # directions at each level
+    classical: Floats  # p-value at each level, divided by the level's share
+
+    @property
+    def bound(self) -> float:
+        """No more than ``p_value``."""
+        return float(self.classical.min(initial=np.inf))
+
+    @property
+    def level(self) -> int:
+        gain = np.cumsum(self.effects**2)[self.sizes - 1]
+        return int(np.lexsort((-gain, self.classical))[0]) + 1
+
+    def p_value(self, cutoff: float) -> float:
+        """Adjusted for the choice of level; infinite if certainly above ``cutoff``."""
+        if self.bound > cutoff:
+            return np.inf
+        # Lower levels than the classical best have fewer variances to estimate, and may be the robust best.
+        levels = [j for j in sorted({0, 1, self.level - 1}) if j < self.level and self.classical[j] <= cutoff]
+        fit, sample = self.fit, self.fit.sample
+        directions = sample.combine(np.concatenate([fit.columns, self.columns]), self.basis[: self.sizes[levels[-1]]])
+        leverage = fit.leverage if fit.rank > _NEGLIGIBLE_LEVERAGE * sample.n else fit.rank / sample.n
+        clusters = clusters_for_tests(sample.design)
+        absorbed = sample.absorber.rank_outside(clusters[0]) if sample.absorber and clusters else sample.absorbed
+        spare, best = np.maximum(1 - absorbed / sample.n - leverage, 1e-3), np.inf
+        for j in reversed(levels):
+            if self.classical[j] < best:
+                size = self.sizes[j]
+                robust = _robust_p_value(directions[:size], self.effects[:size], fit.residual, spare, clusters)
+                best = min(best, max(robust / LEVEL_SHARES[j], self.classical[j]))
+        return best
+
+
+def probe(fit: Regression, requests: Sequence[tuple[Term, int]], block_holding: Term | None = None) -> list[Probe]:
+    """A probe for each term, up to the given level.
+
+    With ``block_holding``, each term stands for its whole block: all its subterms that hold those variables.
+    """
+    dictionary, probes = fit.sample.dictionary, []
+    most = min(_MAX_TESTED_COLUMNS, max(fit.df // 8, min(fit.df // 3, 16)))
+    waiting = []
+    for term, level in requests:
+        ladder = dictionary.ladder(term) if block_holding is None else dictionary.block(term, block_holding)
+        ends = ladder.ends[1 : 1 + min(level, len(LEVEL_SHARES))]
+        if ends := tuple(end for end in ends if end <= most or end == ends[0] <= fit.df // 2):
+            waiting.append((term, ladder.columns[: ends[-1]], np.array(ends)))
+    while waiting:
+        count = max(int((np.cumsum([len(columns) for _, columns, _ in waiting]) <= _BATCH_COLUMNS).sum()), 1)
+        batch, waiting = waiting[:count], waiting[count:]
+        rest, start = fit.remainder(np.concatenate([columns for _, columns, _ in batch])), 0
+        projection = rest.overlap.T @ fit.whitener
+        for term, columns, ends in batch:
+            part = slice(start, start := start + len(columns))
+            whitener = rest.whitener(part)
+            kept = whitener.diagonal() != 0
+            if not kept.any():
+                continue
+            whitener, sizes = whitener[kept], np.cumsum(kept)[ends - 1]
+            effects = whitener @ rest.scores[part]
+            explained = np.minimum(np.cumsum(effects**2)[sizes - 1] / max(fit.rss, 1e-300), 1.0)
+            p_values = special.betainc((fit.df - sizes) / 2, np.maximum(sizes, 1) / 2, 1 - explained)
+            classical = np.where(sizes > 0, p_values / LEVEL_SHARES[: len(sizes)], np.inf)
+            basis = np.hstack([-whitener @ projection[part], whitener])
+            probes.append(Probe(term, block_holding, fit, columns, basis, effects, sizes, classical))
+    return probes

@@ -1,0 +1,61 @@
+"""What the steps of the search share."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from plmstruct.sieve.dictionary import CONSTANT, Model, Term, members, subterms
+from plmstruct.sieve.regression import Regression
+from plmstruct.sieve.sample import Sample
+from plmstruct.sieve.scan import Catalogue
+
+PILOT_ROWS = 8_000
+
+
+@dataclass(frozen=True)
+class Search:
+    sample: Sample
+    regressors: tuple[int, ...]  # variables with a linear column in every model
+    candidates: tuple[int, ...]  # those of them that may be nonlinear
+    forced: frozenset[int]
+    alpha: float
+    seed: int = 0
+
+    def rng(self) -> np.random.Generator:
+        return np.random.default_rng(self.seed)
+
+    @property
+    def entry_level(self) -> float:
+        """Terms enter more easily than they stay, since one can hide another."""
+        return min(2 * self.alpha, 0.999)
+
+    @property
+    def is_large(self) -> bool:
+        return self.sample.n > 2 * PILOT_ROWS
+
+    @cached_property
+    def catalogue(self) -> Catalogue:
+        return Catalogue(self.sample.dictionary, self.candidates, 700 if self.is_large else 6_000)
+
+    @cached_property
+    def linear_fit(self) -> Regression:
+        return Regression.on(self.sample, np.append(CONSTANT, self.sample.dictionary.linear(self.regressors)))
+
+    def fit(self, model: Model) -> Regression:
+        return self.linear_fit.extend(self.sample.dictionary.columns(model))
+
+    def nonlinear(self, model: Model) -> set[int]:
+        return members(model) | self.forced
+
+    def without(self, model: Model, claim: Term) -> Model:
+        """The model in which a variable is linear, or a pair does not interact. Other members keep their part,
+        at a level high enough to take over what a shared term explained on their behalf.
+        """
+        reduced = {term: level for term, level in model.items() if not set(claim) <= set(term)}
+        for term in model.keys() - reduced.keys():
+            for part in subterms(term):
+                if len(part) == len(term) - 1 and not set(claim) <= set(part):
+                    level = min(model[term] + 1, 5) if len(part) == 1 else min(model[term], 2)
+                    reduced[part] = min(max(reduced.get(part, 0), level), self.sample.dictionary.ladder(part).top)
+        return {term: level for term, level in reduced.items() if level}

@@ -1,0 +1,38 @@
+"""What stage 1 is asked, and what it answers."""
+
+from dataclasses import dataclass, field
+
+from plmstruct.hessian.results import Piece
+from plmstruct.sieve.dictionary import Model
+
+
+@dataclass(frozen=True)
+class Options:
+    held: frozenset[int] = frozenset()
+    forced: frozenset[int] = frozenset()
+    alpha: float = 0.05
+    min_effect: float = 0.0
+    method: str = "adaptive"
+    seed: int = 0
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One method's answer. A variable has a p-value if it was tested."""
+
+    model: Model
+    p_values: dict[int, float] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+    piece: Piece | None = None
+
+
+@dataclass(frozen=True)
+class Verdict:
+    model: Model
+    nonlinear: frozenset[int]
+    reasons: dict[int, str]
+    p_values: dict[int, float]
+    shares: dict[int, float]
+    determined_by: dict[int, int]  # variables that are a function of one other variable
+    notes: tuple[str, ...]
+    piece: Piece | None

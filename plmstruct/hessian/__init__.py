@@ -1,0 +1,1 @@
+"""The He-Wang estimator: its objective, solver and penalty path."""

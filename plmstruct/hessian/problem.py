@@ -1,0 +1,180 @@
+"""From data and tuning values to a problem that the solver takes, and along its penalty path."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy.spatial.distance import pdist
+
+from plmstruct import limits
+from plmstruct.arrays import Floats, Ints, Mask, centre_and_scale
+from plmstruct.hessian.features import FeatureMap
+from plmstruct.hessian.loss import Pairs, cheaper_loss
+from plmstruct.hessian.solver import Solution, Solver
+
+_MEDIAN_ROWS = 300
+_ROUNDING = 1e-6
+_RIDGE = 1e-3  # times the mean pair weight, so that it carries over between data sets
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """See ``learn_hessian``. Widths left out are shares of the median distance between rows."""
+
+    lambda0: float | None = None
+    bandwidth: float | None = None
+    kernel: str = "gaussian"
+    kernel_width: float | None = None
+    rank: int = 50
+    anchors: int = 150
+    local_intercept: bool = True
+    detrend: bool = True
+    gamma: float = 2.0
+    tol: float = 1e-3
+    max_iter: int = 5_000
+
+
+def check_size(rows: int, columns: int, tuning: Tuning) -> None:
+    if columns > limits.MAX_HESSIAN_COLUMNS:
+        raise ValueError(
+            f"The Hessian of {columns} columns is past the limit of {limits.MAX_HESSIAN_COLUMNS}. "
+            "Use fit(method='adaptive'), which learns it on the screened variables only."
+        )
+    anchors = min(tuning.anchors, rows)
+    needed = 8 * anchors * (5 * anchors + 3 * columns**2)
+    if needed > limits.MAX_HESSIAN_BYTES:
+        raise ValueError(
+            f"{anchors:,} anchors need about {needed / 2**30:,.1f} GiB; the limit is "
+            f"{limits.MAX_HESSIAN_BYTES / 2**30:.0f} GiB. Lower rank= and anchors=: a few hundred are enough."
+        )
+
+
+@dataclass(frozen=True)
+class Space:
+    """The standardised columns, and the Hessian entries between them that the data can tell."""
+
+    centres: Floats
+    scales: Floats
+    owners: Ints  # the variable behind each column
+    first: Ints
+    second: Ints
+
+    @classmethod
+    def of(cls, columns: Floats, owners: Ints) -> "Space":
+        centres, scales = np.array([centre_and_scale(column) for column in columns]).T
+        low, high = columns.min(axis=1), columns.max(axis=1)
+        curves = ((columns > low[:, None]) & (columns < high[:, None])).any(axis=1)
+        first, second = np.triu_indices(len(columns))
+        free = np.where(owners[first] == owners[second], (first == second) & curves[first], True)
+        return cls(centres, scales, owners, first[free], second[free])
+
+    def standardise(self, columns: Floats) -> Floats:
+        return (columns - self.centres[:, None]) / self.scales[:, None]
+
+
+@dataclass(frozen=True)
+class Problem:
+    space: Space
+    data: Pairs
+    feature_map: FeatureMap
+    y_scale: float
+    trend: Floats  # slopes, on the standardised columns, taken out of the response beforehand
+    tuning: Tuning
+
+    @classmethod
+    def of(
+        cls, columns: Floats, owners: Ints, y: Floats, weights: Floats | None, tuning: Tuning, rng: np.random.Generator
+    ) -> "Problem":
+        check_size(len(y), len(columns), tuning)
+        space, (y_centre, y_scale) = Space.of(columns, owners), centre_and_scale(y)
+        points, y = np.ascontiguousarray(space.standardise(columns)), (y - y_centre) / y_scale
+        trend = np.zeros(len(points))
+        if tuning.detrend:  # or the ridge on the gradient would push a steep slope into the Hessian
+            trend = np.linalg.lstsq(points @ points.T, points @ y, rcond=1e-11)[0]
+            y, trend = y - trend @ points, trend * y_scale
+            spread = y.std()
+            y, y_scale = (y / spread, y_scale * spread) if spread > _ROUNDING else (0 * y, y_scale)
+        drawn = rng.choice(len(y), min(max(tuning.anchors, _MEDIAN_ROWS), len(y)), replace=False)
+        distances = pdist(points[:, drawn[: min(_MEDIAN_ROWS, 2 * tuning.anchors + 20)]].T)
+        # Tied rows would pull the median to zero.
+        median = float(np.median(distances[distances > 0])) if distances.any() else 1.0
+        chosen = np.sort(drawn[: tuning.anchors])
+        anchors = points.take(chosen, axis=1)
+        bandwidth = tuning.bandwidth or 0.5 * median
+        data = Pairs(
+            anchors, y[chosen], points, y, weights, bandwidth, space.first, space.second, tuning.local_intercept
+        )
+        feature_map = FeatureMap.fit(tuning.kernel, tuning.kernel_width or 0.6 * median, anchors, tuning.rank)
+        return cls(space, data, feature_map, y_scale, trend, tuning)
+
+    def on_rows(self, rows: Ints) -> "Problem":
+        return replace(self, data=self.data.on_rows(rows))
+
+    def on_noise(self, signs: Floats) -> "Problem":
+        """The same problem with the responses' signs flipped, which leaves no structure."""
+        data = replace(self.data, y=self.data.y * signs, anchor_y=self.data.anchor_y * signs[: len(self.data.anchor_y)])
+        return replace(self, data=data)
+
+    @cached_property
+    def solver(self) -> Solver:
+        return Solver(cheaper_loss(self.data), self.feature_map(self.data.anchors), self.tuning.max_iter)
+
+    @cached_property
+    def lambda0(self) -> float:
+        return _RIDGE * self.solver.loss.mean_weight if self.tuning.lambda0 is None else self.tuning.lambda0
+
+    @cached_property
+    def _tolerance(self) -> float:
+        return self.tuning.tol * float(np.linalg.norm(self.solver.evaluate(self.solver.zero)[1], axis=1).max())
+
+    def _padded(self, on_gradient: float, on_hessian: Floats | float) -> Floats:
+        return np.append(
+            np.full(len(self.data.points), on_gradient), np.broadcast_to(on_hessian, len(self.space.first))
+        )
+
+    @cached_property
+    def pilot(self) -> Solution:
+        """A ridge fit, whose norms set the adaptive weights."""
+        ridge = self._padded(self.lambda0, _RIDGE * self.solver.loss.mean_weight)
+        return self.solver.solve(ridge, np.zeros_like(ridge), self.solver.zero, self._tolerance)
+
+    @cached_property
+    def penalty_weights(self) -> Floats:
+        if self.tuning.gamma == 0:
+            return np.ones(len(self.space.first))
+        return np.maximum(self.entry_norms(self.pilot), 1e-12) ** -self.tuning.gamma
+
+    def entry_norms(self, solution: Solution) -> Floats:
+        return solution.norms[len(self.data.points) :]
+
+    def solve(self, lambda1: float, start: Solution | None = None, allowed: Mask | None = None) -> Solution:
+        lasso = np.where(True if allowed is None else allowed, lambda1 * self.penalty_weights, np.inf)
+        coefficients = self.solver.zero if start is None else start.coefficients
+        # Entries enter when their gradient passes their penalty, so the tolerance must be small against that too.
+        tolerance = min(self._tolerance, 30 * self.tuning.tol * lasso.min(initial=np.inf, where=lasso > 0))
+        return self.solver.solve(self._padded(self.lambda0, 0.0), self._padded(0.0, lasso), coefficients, tolerance)
+
+    @cached_property
+    def flat(self) -> Solution:
+        """The solution with no Hessian."""
+        return self.solve(np.inf)
+
+    @cached_property
+    def lambda_max(self) -> float:
+        """The least penalty at which the Hessian is zero."""
+        gradient = self.solver.evaluate(self.flat.coefficients)[1][len(self.data.points) :]
+        return float((np.linalg.norm(gradient, axis=1) / self.penalty_weights).max(initial=1e-300))
+
+    def grid(self, steps: int, depth: float = 3e-4) -> Floats:
+        return self.lambda_max * np.geomspace(1.001, depth, steps)
+
+    def path(self, penalties: Floats) -> Iterator[Solution]:
+        solution = self.flat
+        for lambda1 in penalties:
+            yield (solution := self.solve(lambda1, solution))
+
+    def support(self, solution: Solution) -> frozenset[tuple[int, int]]:
+        """The pairs of variables, equal for a diagonal entry, whose Hessian entry is not zero."""
+        owners, active = self.space.owners, self.entry_norms(solution) > 0
+        return frozenset(zip(owners[self.space.first[active]].tolist(), owners[self.space.second[active]].tolist()))

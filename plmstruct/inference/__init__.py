@@ -1,0 +1,1 @@
+"""Stage 2: slopes, average effects and their covariance."""

@@ -1,0 +1,181 @@
+"""The identified model, y = x_L'b + h(x_N) + e, and which of its slopes the data can tell."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from plmstruct.arrays import Floats, Ints, Mask
+from plmstruct.discovery.search import PILOT_ROWS
+from plmstruct.discovery.verdict import Options, Verdict
+from plmstruct.sieve.controls import find_controls
+from plmstruct.sieve.dictionary import CONSTANT, Model
+from plmstruct.sieve.growth import refine, room_for
+from plmstruct.sieve.regression import Regression
+from plmstruct.sieve.sample import Sample
+from plmstruct.sieve.scan import Catalogue
+
+_DETERMINED = 1e-4  # share of a column's own variation, below which what h leaves of it is approximation error
+_SEARCHED_FUNCTIONALS = 8
+
+
+def _generous(fit: Regression, verdict: Verdict) -> Model:
+    """Curves somewhat rougher than the best fit, since smoothing bias goes straight into the estimates."""
+    model, dictionary, room = dict(verdict.model), fit.sample.dictionary, room_for(fit)
+    for v in sorted(verdict.nonlinear):
+        ladder, level = dictionary.ladder((v,)), model.get((v,), 0)
+        raised = min(max(level + (level < 4), 3 if level else 2), ladder.top)
+        if raised > level and (room := room - len(ladder.between(level, raised))) >= 0:
+            model[v,] = raised
+    return model
+
+
+@dataclass(frozen=True)
+class Slope:
+    label: str
+    variable: int
+    column: int
+    scale: float
+
+
+class IdentifiedModel:
+    """``slopes`` are the linear columns that get an estimate; ``unidentified`` says why each of the others does not."""
+
+    def __init__(self, sample: Sample, verdict: Verdict, options: Options, progress: bool | None) -> None:
+        self.sample, self.verdict, self.options, self.progress = sample, verdict, options, progress
+        self.is_large = sample.n > 2 * PILOT_ROWS
+        dictionary, variables = sample.dictionary, sample.design.variables
+        self.unidentified = {v.name: "is constant" for v in variables if not v.labels}
+        self.slopes = [
+            Slope(label, v, int(column), float(scale))
+            for v, variable in enumerate(variables)
+            if v not in verdict.nonlinear
+            for label, column, scale in zip(variable.labels, dictionary.linear([v]), dictionary.bases[v].scales)
+        ]
+        self.terms = verdict.model
+        derived = {s: verdict.determined_by[s.variable] for s in self.slopes if s.variable in verdict.determined_by}
+        for slope, parent in derived.items():
+            if parent in verdict.nonlinear:
+                self._set_aside(slope, f"is a function of the nonlinear variable {variables[parent].name}")
+        self._set_aside_collinear()
+        count = len(self.slopes)
+        self.terms = _generous(self._fit(), verdict)
+        self.fit = self._fit()
+        self._set_aside_determined()
+        if len(self.slopes) < count or any(a in verdict.nonlinear for a in derived.values()):
+            self.terms = refine(self._fit(), self.terms)[1]  # h takes over what the dropped columns explained
+            self.fit = self._fit()
+
+    def _set_aside(self, slope: Slope, reason: str) -> None:
+        self.slopes = [other for other in self.slopes if other != slope]
+        self.unidentified[slope.label] = reason
+
+    def _slope_columns(self) -> Ints:
+        return np.array([slope.column for slope in self.slopes], dtype=np.int64)
+
+    def _fit(self) -> Regression:
+        dictionary = self.sample.dictionary
+        lines = [dictionary.bounded_linear(v) for v in sorted(self.verdict.nonlinear)]
+        curved = np.concatenate([[CONSTANT], *lines, dictionary.columns(self.terms)])
+        curved = curved[np.sort(np.unique(curved, return_index=True)[1])]
+        return Regression.on(self.sample, np.concatenate([curved, self._slope_columns()]))
+
+    def _set_aside_collinear(self) -> None:
+        """Of columns that are collinear, the last goes; those of nonlinear variables come first."""
+        sample, dictionary = self.sample, self.sample.dictionary
+        leading = np.append(CONSTANT, dictionary.linear(sorted(self.verdict.nonlinear)))
+        plane = Regression.on(sample, np.concatenate([leading, self._slope_columns()]))
+        self._pivots = dict(zip(plane.columns.tolist(), plane.whitener.diagonal()))
+        for slope in [slope for slope in self.slopes if not self._pivots[slope.column]]:
+            loadings = plane.remainder(np.array([slope.column])).overlap[:, 0] @ plane.whitener
+            owners = dictionary.slot_owner[plane.columns[np.abs(loadings) > 1e-5]]
+            partners = ", ".join(sample.design.names[v] for v in np.unique(owners[owners >= 0]))
+            if np.ptp(sample.design.values[slope.variable]) == 0:
+                self._set_aside(slope, "is constant")
+            elif partners:
+                effects = " and the absorbed effects" if sample.absorber else ""
+                self._set_aside(slope, f"is collinear with {partners}{effects}, whose estimates include its effect")
+            else:
+                self._set_aside(slope, "is constant within, or explained by, the absorbed groups")
+
+    def _set_aside_determined(self) -> None:
+        pivots = dict(zip(self.fit.columns.tolist(), self.fit.whitener.diagonal()))
+        for slope in self.slopes:
+            if not pivots[slope.column] or (self._pivots[slope.column] / pivots[slope.column]) ** 2 < _DETERMINED:
+                self._set_aside(slope, "is a function of the nonlinear variables")
+
+    @cached_property
+    def slope_functionals(self) -> Floats:
+        """Slopes by the fit's columns: each slope, in the user's units, as a combination of the coefficients."""
+        scales = np.array([self.sample.y_scale / slope.scale for slope in self.slopes])
+        return (self._slope_columns()[:, None] == self.fit.columns) * scales[:, None]
+
+    def is_estimable(self, functionals: Floats) -> Mask:
+        """Whether each combination is the same under every least-squares solution."""
+        fit = self.fit
+        if fit.kept.all():
+            return np.ones(len(functionals), dtype=bool)
+        aliases = fit.remainder(fit.columns[~fit.kept]).overlap.T @ fit.whitener
+        gaps = np.abs(functionals[:, ~fit.kept] - functionals @ aliases.T).max(axis=1)
+        return gaps <= 1e-3 * np.abs(functionals).max(axis=1)
+
+    @cached_property
+    def _pilot_fit(self) -> Regression:
+        """Controls are picked on a subsample: one too faint to show there cannot move an estimate."""
+        if not self.is_large:
+            return self.fit
+        design = self.sample.design.subsample(PILOT_ROWS, np.random.default_rng(self.options.seed))
+        return Regression.on(Sample(design, self.sample.dictionary), self.fit.columns)
+
+    def _search_controls(self, variable: int, functionals: Floats, catalogue: Catalogue) -> Regression:
+        family = self.verdict.determined_by.get(variable, variable)
+        barred = np.zeros(len(self.sample.design.variables), dtype=bool)
+        barred[[variable, family]] = True
+        return find_controls(
+            self._pilot_fit, self.terms, functionals, catalogue.shelves, lambda terms: barred[terms].any(axis=1)
+        )[0]
+
+    def _catalogue(self, excluded: set[int]) -> Catalogue:
+        # The user's word that a variable is linear holds here too.
+        excluded = excluded | self.options.held | self.verdict.determined_by.keys()
+        sources = [v for v in range(len(self.sample.design.variables)) if v not in excluded]
+        return Catalogue(
+            self.sample.dictionary, sources, budget=min(300, 3_000_000 // self._pilot_fit.sample.n), orders=3
+        )
+
+    def controls(self, functionals: dict[int, Floats]) -> dict[int, Ints]:
+        """For each variable's estimates, the further columns to control for. None of them involves that variable."""
+        base, products = self._pilot_fit, set()
+        searched = {}
+        for v, rows in functionals.items():  # of a factor's many levels, the best measured
+            precision = np.argsort(np.square(rows @ base.whitener.T).sum(axis=1), kind="stable")
+            searched[v] = rows[np.sort(precision[:_SEARCHED_FUNCTIONALS])]
+        while True:
+            catalogue = self._catalogue(products)
+            fits = {v: self._search_controls(v, rows, catalogue) for v, rows in searched.items() if v not in products}
+            # A column that its controls reproduce is a product that the user built. It is then no source of controls.
+            lost = {v for v, fit in fits.items() if _variance_ratio(base, fit, searched[v]) > 1 / _DETERMINED}
+            if not lost:
+                return {v: fits.get(v, base).columns[len(base.columns) :] for v in functionals}
+            products |= lost
+
+    def predict(self, values: Floats) -> Floats:
+        return self._level + self.sample.y_scale * self.sample.dictionary.evaluate(
+            values, self.fit.columns, self.fit.coefficients
+        )
+
+    @cached_property
+    def _level(self) -> float:
+        """Fixed effects are left out of predictions, as deviations around a weighted mean of zero."""
+        sample = self.sample
+        if not sample.absorber:
+            return sample.y_centre
+        rest = sample.dictionary.evaluate(sample.design.values, self.fit.columns, self.fit.coefficients)
+        return float(np.average(sample.design.y - sample.y_scale * rest, weights=sample.design.weights))
+
+
+def _variance_ratio(base: Regression, controlled: Regression, functionals: Floats) -> float:
+    """How far controls inflate an estimate's variance; infinite if one of them repeats the model's own columns."""
+    before = np.square(functionals @ base.whitener.T).sum(axis=1)
+    after = np.square(functionals @ controlled.whitener[:, : len(base.columns)].T).sum(axis=1)
+    return float((after / (before + 1e-300)).max(initial=1.0))

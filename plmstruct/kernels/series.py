@@ -1,0 +1,80 @@
+"""Basis functions of one variable, and products of them. Arrays are functions by rows."""
+
+import numpy as np
+
+from plmstruct.arrays import Floats, Ints
+from plmstruct.kernels.jit import kernel
+
+VALUE, SQUARE, WARPED, FIRST_WAVE = 1, 2, 3, 4  # rows of `generators`; row 0 is the constant
+
+
+@kernel
+def generators(x: Floats, shape: Floats, centres: Floats, widths: Floats, out: Floats) -> None:
+    """1, the value, its square, a smooth rank-like warp of it onto [-1, 1], then ever faster waves in that warp.
+
+    ``shape`` is (low, high, centre, 1 / scale, the warp's straight part, its offset, its gain).
+    """
+    n = len(x)
+    value, warped = out[VALUE], out[WARPED]
+    for i in range(n):
+        value[i] = (min(max(x[i], shape[0]), shape[1]) - shape[2]) * shape[3]
+    for i in range(n):
+        out[0, i] = 1.0
+        out[SQUARE, i] = value[i] * value[i]
+        warped[i] = shape[4] * value[i]
+    for j in range(len(centres)):
+        centre, width = centres[j], widths[j]
+        for i in range(n):
+            gap = value[i] - centre
+            warped[i] += gap / np.sqrt(gap * gap + width * width)
+    offset, gain, wave = shape[5], shape[6], out[FIRST_WAVE]
+    for i in range(n):
+        v = (warped[i] - offset) * gain
+        warped[i] = v
+        wave[i] = v * (1.45 - 0.45 * v * v)  # nearly a sine, so that Chebyshev polynomials of it are nearly cosines
+    for k in range(FIRST_WAVE + 1, out.shape[0]):
+        last, before, this = out[k - 1], out[k - 2 if k > FIRST_WAVE + 1 else 0], out[k]
+        for i in range(n):
+            this[i] = 2.0 * wave[i] * last[i] - before[i]
+
+
+@kernel
+def products(slots: Floats, factors: Ints, out: Floats) -> None:
+    """Row c of ``out`` is the product of the five rows ``factors[c]`` of ``slots``; row 0, all ones, pads."""
+    for c in range(len(factors)):
+        a, b, this = slots[factors[c, 0]], slots[factors[c, 1]], out[c]
+        for i in range(len(this)):
+            this[i] = a[i] * b[i]
+        for position in range(2, factors.shape[1]):
+            if factors[c, position]:
+                a = slots[factors[c, position]]
+                for i in range(len(this)):
+                    this[i] *= a[i]
+
+
+@kernel
+def product_scores(slots: Floats, factors: Ints, residual: Floats, out: Floats) -> None:
+    """For each product, the sum and the sum of squares of product times residual, without storing the product."""
+    n = len(residual)
+    lead, led_by = np.empty(n, np.float32), -1
+    for c in range(len(factors)):
+        if factors[c, 0] < 0:
+            continue
+        if factors[c, 0] != led_by:
+            led_by = factors[c, 0]
+            a = slots[led_by]
+            for i in range(n):
+                lead[i] = a[i] * residual[i]
+        a, b, d, e = slots[factors[c, 1]], slots[factors[c, 2]], slots[factors[c, 3]], slots[factors[c, 4]]
+        total, squares = np.float32(0), np.float32(0)
+        if factors[c, 2] == 0:
+            for i in range(n):
+                score = lead[i] * a[i]
+                total += score
+                squares += score * score
+        else:
+            for i in range(n):
+                score = lead[i] * a[i] * b[i] * d[i] * e[i]
+                total += score
+                squares += score * score
+        out[0, c], out[1, c] = total, squares

@@ -1,0 +1,12 @@
+"""Sizes past which a request is refused. docs/limits.md explains each."""
+
+MIN_ROWS = 10
+MIN_SPARE_ROWS = 5  # beyond one for each coefficient
+MAX_VARIABLES = 500
+MAX_LINEAR_COLUMNS = 2_000  # a factor counts one for each level but the first
+MAX_LEVELS = 1_000
+MAX_UNDECLARED_LEVELS = 100
+MAX_CELLS = 500_000_000  # rows times linear columns
+MAX_HESSIAN_COLUMNS = 60
+MAX_HESSIAN_BYTES = 2 * 2**30
+MAX_DENSE_EFFECTS = 2_000  # levels of the absorbed factors, the largest aside, for which leverage is available

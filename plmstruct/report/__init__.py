@@ -1,0 +1,1 @@
+"""What users read: results, summaries and plots."""

@@ -1,0 +1,151 @@
+"""The basis functions of one variable, ordered from smooth to rough."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from plmstruct.arrays import Floats, Ints, centre_and_scale
+from plmstruct.kernels import series
+from plmstruct.kernels.gram import whiten
+
+MAX_INTERACTING_LEVELS = 25
+_SHAPE_ROWS = 20_000
+_HEAVY_KURTOSIS = 5.0
+_FEW_VALUES = 12
+# Halfway between equal shares and equal steps of a normal variable: tails get some detail, but no point its own.
+_WARP_QUANTILES = np.array([0.005, 0.083, 0.19, 0.33, 0.5, 0.67, 0.81, 0.917, 0.995])
+
+
+def _orthonormaliser(gram: Floats) -> Floats:
+    """Rows for all but the first (constant) function; zero for one that adds nothing."""
+    transform = np.zeros_like(gram)
+    whiten(gram, 1e-7 * gram.diagonal(), transform)
+    return transform[1:]
+
+
+@dataclass(frozen=True)
+class NumericBasis:
+    """One linear column, and a ladder of orthonormal functions that are constant outside ``span``.
+
+    The ladder starts with the value, two bounded waves and the square. For a heavy-tailed variable a rank-like warp
+    comes before the value, so that products do not rest on a few rows. ``line`` is the position of the value in it.
+    """
+
+    centre: float
+    scale: float
+    shape: Floats
+    centres: Floats
+    widths: Floats
+    transform: Floats
+    reach: Ints  # generators needed for the ladder up to each position
+    line: int
+    support: Floats | None  # the distinct values, where they are few
+
+    width = 1
+
+    @property
+    def depth(self) -> int:
+        return len(self.transform)
+
+    @property
+    def degrees(self) -> tuple[int, ...]:
+        return tuple(range(self.depth))
+
+    @property
+    def span(self) -> tuple[float, float]:
+        return self.shape[0], self.shape[1]
+
+    @property
+    def scales(self) -> Floats:
+        return np.array([self.scale])
+
+    def fill_linear(self, x: Floats, out: Floats) -> None:
+        np.subtract(x, self.centre, out=out[0])
+        out /= self.scale
+
+    def fill_ladder(self, x: Floats, out: Floats) -> None:
+        raw = np.empty((self.reach[len(out) - 1], len(x)))
+        series.generators(x, self.shape, self.centres, self.widths, raw)
+        np.matmul(self.transform[: len(out), : len(raw)], raw, out=out)
+
+
+@dataclass(frozen=True)
+class FactorBasis:
+    """A dummy for each level but the first, and orthonormal contrasts for use in products."""
+
+    scales: Floats
+    contrasts: Floats  # contrasts by levels
+
+    line = 0
+
+    @property
+    def width(self) -> int:
+        return len(self.scales)
+
+    @property
+    def depth(self) -> int:
+        return len(self.contrasts)
+
+    @property
+    def degrees(self) -> tuple[int, ...]:
+        return (0,) * self.depth
+
+    def fill_linear(self, x: Floats, out: Floats) -> None:
+        np.divide(x == np.arange(1, self.width + 1)[:, None], self.scales[:, None], out=out)
+
+    def fill_ladder(self, x: Floats, out: Floats) -> None:
+        out[:] = self.contrasts[: len(out), x.astype(np.intp)]
+
+
+Basis = NumericBasis | FactorBasis
+
+
+def factor_basis(codes: Floats, levels: int) -> FactorBasis:
+    shares = np.bincount(codes.astype(np.intp), minlength=levels) / len(codes)
+    contrasts = np.empty((0, levels))
+    if levels <= MAX_INTERACTING_LEVELS:
+        functions = np.vstack([np.ones(levels), np.eye(levels)[np.argsort(-shares, kind="stable")[:-1]]])
+        contrasts = _orthonormaliser(functions * shares @ functions.T) @ functions
+    return FactorBasis(np.sqrt(np.maximum(shares[1:], 1 / len(codes))), contrasts[contrasts.any(axis=1)])
+
+
+def _generator_order(depth: int, heavy: bool) -> list[int]:
+    waves = list(range(series.FIRST_WAVE, series.FIRST_WAVE + depth + 4))
+    if heavy:
+        order = [series.WARPED, series.VALUE, *waves[1:3], series.SQUARE, waves[3], waves[0], *waves[4:]]
+    else:
+        order = [series.VALUE, *waves[1:3], series.SQUARE, waves[0], *waves[3:]]
+    return [0, *order[: depth + 2]]
+
+
+def numeric_basis(x: Floats) -> NumericBasis:
+    low, high = x.min(), x.max()
+    depth = int(np.clip(2.2 * len(x) ** (1 / 3), 5, 32))
+    if len(x) > _SHAPE_ROWS:
+        x = np.append(x[np.random.default_rng(0).integers(len(x), size=_SHAPE_ROWS)], [low, high])
+    centre, scale = centre_and_scale(x)
+    distinct = np.unique(x)
+    depth = min(depth, len(distinct) - 1)
+    heavy = depth > 3 and np.square(np.square((x - centre) / scale)).mean() > _HEAVY_KURTOSIS
+
+    # Quantiles of the distinct values: a mass point then takes no more of the warp than any other value.
+    edges = np.interp(_WARP_QUANTILES * (len(distinct) - 1), np.arange(len(distinct)), (distinct - centre) / scale)
+    centres, widths = (edges[1:] + edges[:-1]) / 2, 1.5 * (edges[1:] - edges[:-1]) + 1e-9
+    straight = 0.0 if heavy or not depth else 4 * scale / (high - low)
+    shape = np.array([low, high, centre, 1 / scale, straight, 0.0, 1.0])
+    ends = np.empty((series.FIRST_WAVE + 1, 2))
+    series.generators(shape[:2], shape, centres, widths, ends)
+    bottom, top = ends[series.WARPED]
+    shape[5:] = (top + bottom) / 2, 2 / ((top - bottom) or 1.0)
+
+    order = _generator_order(depth, heavy)
+    raw = np.empty((max(*order, series.FIRST_WAVE) + 1, len(x)))
+    series.generators(x, shape, centres, widths, raw)
+    chosen = raw[order]
+    rows = _orthonormaliser(chosen @ chosen.T / len(x))
+    kept = np.flatnonzero(rows.any(axis=1))[:depth]
+    transform = np.zeros((len(kept), len(raw)))
+    transform[:, order] = rows[kept]
+    reach = np.maximum(np.maximum.accumulate(order)[kept + 1], series.FIRST_WAVE) + 1
+    support = distinct if len(distinct) <= _FEW_VALUES else None
+    return NumericBasis(centre, scale, shape, centres, widths, transform, reach, int(heavy), support)
