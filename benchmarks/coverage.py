@@ -62,8 +62,8 @@ def mgcv_draws(name, chunk):
 def mean_and_worst(draws, by_slope):
     if not any(draws):
         return "-"
-    table = pd.DataFrame(draws, dtype=float)
-    return f"{np.nanmean(table):.1%}" + f" ({table.mean().min():.1%})" * by_slope
+    worst = f" ({pd.DataFrame(draws, dtype=float).mean().min():.1%})" if by_slope else ""
+    return f"{np.nanmean(np.concatenate(draws).astype(float)):.1%}{worst}"
 
 
 def main(draws=1000, mgcv_count=100, *names):

@@ -34,9 +34,9 @@ def panel(rng, people=200, years=6):
     for t in range(1, years):
         shocks[:, t] = 0.6 * shocks[:, t - 1] + 0.8 * shocks[:, t]
     shocks = shocks.reshape(-1, 6)
-    effects = rng.standard_normal(people)[person] + 0.5 * rng.standard_normal(years)[year]
+    effects = rng.standard_normal(people)[person] + np.linspace(-0.8, 0.8, years)[year]
     X = 0.85 * shocks[:, :5] + 0.5 * effects[:, None]
-    return _sample(X, effects + 0.5 * effects**2 + shocks[:, 5]), {"absorb": np.column_stack([person, year])}
+    return _sample(X, 2 * effects + shocks[:, 5]), {"absorb": np.column_stack([person, year])}
 
 
 def weighted(rng, population=4000):

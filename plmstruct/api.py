@@ -10,6 +10,7 @@ from plmstruct.data.design import Design, Source, read_design
 from plmstruct.discovery.stage import METHODS, discover
 from plmstruct.discovery.verdict import Options
 from plmstruct.errors import check_choice, check_count, check_number, position_of, positions_of, warn
+from plmstruct.hessian.problem import Tuning, check_size
 from plmstruct.inference.model import IdentifiedModel
 from plmstruct.report.results import StructureResults
 from plmstruct.report.summary import data_notes
@@ -62,7 +63,7 @@ def fit(
 
     Parameters
     ----------
-    X : an array (columns are named ``x1``, ``x2``, ...) or a pandas, polars or Arrow table, with no constant column.
+    X : an array (columns are named ``x1``, ``x2``, ...) or a pandas, polars or Arrow table. Add no constant: it belongs to h.
     y : the response.
     linear, nonlinear : names whose role is fixed. A variable held linear has no interactions either.
     categorical : columns to read as factors. Category, boolean and text columns always are.
@@ -76,6 +77,8 @@ def fit(
     seed : for subsamples and splits; the same call gives the same answer.
     progress : show a bar. Default: on long work, in a terminal or notebook.
     """
+    if method == "direct":
+        check_size(*tables.as_frame(X, "X").shape, Tuning())
     design, source = read_design(
         X, y, categorical=categorical, weights=weights, groups=groups, absorb=absorb, missing=missing
     )

@@ -2,8 +2,10 @@
 
 import importlib
 import itertools
+import re
 import types
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,7 +22,11 @@ from plmstruct.data.columns import Variable
 from plmstruct.errors import position_of
 
 
-def _as_factor(data: Any, contrasts: Any = None, *, levels: Any = None) -> pd.Series:
+# A name in backticks, in Q(), or bare and neither an attribute nor called.
+_OPERAND = re.compile(r"""`([^`]+)`|Q\(['"](.+?)['"]\)|(?<![\w.'"])([^\W\d]\w*)\b(?!\s*\(|\s*=[^=])""")
+
+
+def _as_factor(data: Any, contrasts: Any = None, *, levels: Any = None, fitting: bool) -> pd.Series:
     """``C(x)``, with the reference level from ``contr.treatment(level)`` or first in ``levels``."""
     if contrasts is not None and contrasts is not TreatmentContrasts and not isinstance(contrasts, TreatmentContrasts):
         raise ValueError("only treatment contrasts are available")
@@ -30,9 +36,9 @@ def _as_factor(data: Any, contrasts: Any = None, *, levels: Any = None) -> pd.Se
         raise ValueError(f"the level {unlisted[0]!r} is not in levels=")
     order = list(present if levels is None else levels)
     base = getattr(contrasts, "base", None)
-    factor = factor.cat.set_categories(sorted(order, key=lambda level: level != base))
-    factor.attrs["reference"] = base if isinstance(base, str | int | float) else None
-    return factor
+    if fitting and isinstance(base, str | int | float) and base not in present:
+        raise ValueError(f"the reference level {base!r} does not occur")
+    return factor.cat.set_categories(sorted(order, key=lambda level: level != base))
 
 
 class Expansion:
@@ -71,13 +77,11 @@ class Expansion:
         self._objects: dict[str, Any] = {}
         self._modules: dict[str, str] = {}  # by name, so that results can be pickled
         for factor in factors:
-            used = [factor.expr] if factor.expr in self._lookups else [str(name) for name in factor.required_variables]
-            roots = [name if name in data.columns else name.partition(".")[0] for name in used]
-            quoted = [name for name in data.columns if any(f"Q({q}{name}{q})" in factor.expr for q in "'\"")]
-            self._inputs[factor.expr] = [name for name in roots if name in data.columns] + quoted
             if factor.expr in self._lookups:
                 position_of(factor.expr, list(data.columns), "formula")
-        for name in namespace.keys() & set(_identifiers(formula)) - set(data.columns) - {"C", "I", "Q"}:
+            named = [factor.expr] if factor.expr in self._lookups else map("".join, _OPERAND.findall(factor.expr))
+            self._inputs[factor.expr] = [name for name in dict.fromkeys(named) if name in data.columns]
+        for name in namespace.keys() & set(re.findall(r"\w+", formula)) - set(data.columns) - {"C", "I", "Q"}:
             if isinstance(namespace[name], types.ModuleType):
                 self._modules[name] = namespace[name].__name__
             elif callable(namespace[name]) or name not in TRANSFORMS:
@@ -85,9 +89,10 @@ class Expansion:
         self._state: dict[str, Any] = {}
         self._in_products: dict[str, Variable] = {}
         self.products: list[str] = []
+        self._fitting = True
 
     def evaluate(self, expression: str, data: pd.DataFrame) -> pd.DataFrame:
-        inputs = list(dict.fromkeys(self._inputs[expression]))
+        inputs = self._inputs[expression]
         if absent := [name for name in inputs if name not in data.columns]:
             raise ValueError(f"X lacks the column {absent[0]!r}, which the formula uses.")
         data = data[inputs].reset_index(drop=True)
@@ -100,7 +105,7 @@ class Expansion:
         modules = {name: importlib.import_module(module) for name, module in self._modules.items()}
         layers = (
             LayeredMapping(dict(complete.items()), name="data"),
-            {"C": _as_factor},
+            {"C": partial(_as_factor, fitting=self._fitting)},
             self._objects,
             modules,
             TRANSFORMS,
@@ -111,20 +116,12 @@ class Expansion:
                     expression, LayeredMapping(*layers), None, self._state.setdefault(expression, {}), None
                 )
             value = getattr(value, "__wrapped__", value)
-            reference = getattr(value, "attrs", {}).get("reference")
             table = pd.DataFrame(
                 {k: v for k, v in value.items() if k != "__kind__"} if isinstance(value, dict) else value
             )
             table = table.set_axis(complete.index).reindex(data.index)
         except Exception as error:  # a formula runs the user's own code
             raise ValueError(f"formula: {expression} cannot be evaluated: {error}") from None
-        if (
-            reference is not None
-            and expression not in self._in_products
-            and not self._state.get("seen")
-            and reference not in set(value)
-        ):
-            raise ValueError(f"formula: the reference level {reference!r} of {expression} does not occur.")
         return table.set_axis(
             [expression] if table.shape[1] == 1 else [f"{expression}[{key}]" for key in table], axis=1
         )
@@ -141,8 +138,9 @@ class Expansion:
                 dummies = variable.linear_columns(values)
                 # Without the rest of the product in the model, the reference level needs a column of its own.
                 if variable.levels and set(term) - {expression} not in map(set, self.terms):
-                    options.append((f"{name}[{variable.levels[0]}]", 1 - dummies.sum(axis=0)))
-                options += zip(variable.labels, dummies)
+                    options += zip((f"{name}[{level}]" for level in variable.levels), [1 - dummies.sum(axis=0), *dummies])
+                else:
+                    options += zip(variable.labels, dummies)
             choices.append(options)
         return {
             ":".join(name for name, _ in pick): np.prod([values for _, values in pick], axis=0)
@@ -159,7 +157,7 @@ class Expansion:
             new = dict(parts[term[0]].items()) if len(term) == 1 else self._product(term, parts)
             table |= new
             products += [str(name) for name in new] if len(term) > 1 or len(new) > 1 else []
-        self.products, self._state["seen"] = products, True
+        self.products, self._fitting = products, False
         return pd.DataFrame(table, pd.RangeIndex(len(data)), copy=False).set_axis(data.index)
 
 
@@ -168,7 +166,3 @@ def _as_read(column: pd.Series, name: str) -> Any:
         return column
     quantity = columns.read_quantity(column, name)
     return column if quantity is None else quantity[1]
-
-
-def _identifiers(formula: str) -> list[str]:
-    return "".join(char if char.isalnum() or char == "_" else " " for char in formula).split()

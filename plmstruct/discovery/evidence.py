@@ -29,36 +29,53 @@ def clusters_for_tests(design: Design) -> tuple[Ints, ...]:
     return design.groups or tuple(codes for codes in design.clusters if codes.max() + 1 >= MIN_IMPLIED_CLUSTERS)
 
 
-def _robust_p_value(
-    directions: Floats, effects: Floats, residual: Floats, spare: Floats | float, clusters: tuple[Ints, ...]
-) -> float:
+def _robust_p_value(fit: Regression, directions: Floats, effects: Floats) -> float:
     """The explained sum of squares over its sandwich expectation, referred to an F law with matched moments.
 
     Unlike a Wald test it inverts no estimated matrix, so it keeps its level and its power with many directions and few
     rows or clusters. Where a few rows carry the directions, the denominator has few degrees of freedom, so that no
     curve rests on one point.
     """
-    own = np.einsum("ki,ki->i", directions, directions)
-    left = np.maximum(spare - own, 1e-3)
-    fitted = effects @ directions
-    error = (residual - fitted) / np.sqrt(left)
-    # A false alarm is noise that the fit has swallowed, so a noise-sized part of the fit counts as error.
-    swallowed = min(1.0, _SWALLOWED_NOISE * (own @ error**2) / len(effects) / (effects @ effects + 1e-300))
-    scores = directions * np.copysign(np.sqrt(error**2 + swallowed * fitted**2), error)
+    sample, size = fit.sample, len(effects)
+    clusters = clusters_for_tests(sample.design)
+    absorbed = sample.absorber.rank_outside(clusters[0]) if sample.absorber and clusters else sample.absorbed
+    leverage = fit.leverage if fit.rank > _NEGLIGIBLE_LEVERAGE * sample.n else fit.rank / sample.n
+    own, fitted = np.einsum("ki,ki->i", directions, directions), effects @ directions
+    error = (fit.residual - fitted) / np.sqrt(np.maximum(1 - absorbed / sample.n - leverage - own, 1e-3))
+
     total, numerator_df, denominator_df = 1e-300, np.inf, np.inf
-    for codes in clusters or (None,):  # adding the variances of two clusterings errs on the safe side
-        mass = own if codes is None else np.bincount(codes, own)
-        sums = cluster_sums(scores, codes)
-        if codes is not None:
-            sums /= np.sqrt(np.maximum(1 - mass / len(effects), 0.05))
+    for which, codes in enumerate(clusters or (None,)):  # adding the variances of two clusterings errs on the safe side
+        if codes is None:
+            mass, units = own, float(sample.n)
+            sums = directions * error
+        else:
+            mass = np.bincount(codes, own)
+            inflated, units = _restore_cluster_means(fit, directions, error, which)
+            sums = cluster_sums(directions * inflated, codes) / np.sqrt(np.maximum(1 - mass / size, 0.05))
         variances = np.einsum("kg,kg->g", sums, sums) + 1e-300
+        noise = variances.sum()
+        # A false alarm is noise that the fit has swallowed, so a noise-sized part of the fit counts as error.
+        swallowed = min(1.0, _SWALLOWED_NOISE * noise / size / (effects @ effects + 1e-300))
+        taken = cluster_sums(directions * fitted, codes)
+        variances += swallowed * np.einsum("kg,kg->g", taken, taken)
+        meat = (sums @ sums.T + swallowed * taken @ taken.T) / variances.sum()
         total += variances.sum()
-        meat, variances = sums @ sums.T / variances.sum(), variances / variances.sum()
+        variances /= variances.sum()
         numerator_df = min(numerator_df, 1 / (np.vdot(meat, meat) + 1e-300))
-        denominator_df = min(
-            denominator_df, len(effects) ** 2 / (mass @ mass), 3 / (variances @ variances), len(mass) - 1
-        )
-    return float(special.fdtrc(numerator_df, max(denominator_df, 0.5), effects @ effects / total))
+        denominator_df = min(denominator_df, size**2 / (mass @ mass), 3 / (variances @ variances), units)
+    return float(special.fdtrc(numerator_df, max(denominator_df, 0.1), effects @ effects / total))
+
+
+def _restore_cluster_means(fit: Regression, directions: Floats, error: Floats, which: int) -> tuple[Floats, float]:
+    """Errors with each cluster's mean scaled up to what a fit without that cluster would leave, and the means' df.
+
+    Columns that are nearly constant within clusters soak up the clusters' errors, however many rows there are.
+    """
+    codes = clusters_for_tests(fit.sample.design)[which]
+    level = fit.sample.cluster_level(codes)
+    taken = np.square(cluster_sums(directions * level, codes)).sum(axis=0) + fit.cluster_leverages[which]
+    spare = np.maximum(1 - taken, 1e-6)
+    return error + level * (np.bincount(codes, error * level) * (1 / spare - 1))[codes], min(spare.sum(), len(spare) - 1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,14 +109,11 @@ class Probe:
         levels = [j for j in sorted({0, 1, self.level - 1}) if j < self.level and self.classical[j] <= cutoff]
         fit, sample = self.fit, self.fit.sample
         directions = sample.combine(np.concatenate([fit.columns, self.columns]), self.basis[: self.sizes[levels[-1]]])
-        leverage = fit.leverage if fit.rank > _NEGLIGIBLE_LEVERAGE * sample.n else fit.rank / sample.n
-        clusters = clusters_for_tests(sample.design)
-        absorbed = sample.absorber.rank_outside(clusters[0]) if sample.absorber and clusters else sample.absorbed
-        spare, best = np.maximum(1 - absorbed / sample.n - leverage, 1e-3), np.inf
+        best = np.inf
         for j in reversed(levels):
             if self.classical[j] < best:
                 size = self.sizes[j]
-                robust = _robust_p_value(directions[:size], self.effects[:size], fit.residual, spare, clusters)
+                robust = _robust_p_value(fit, directions[:size], self.effects[:size])
                 best = min(best, max(robust / LEVEL_SHARES[j], self.classical[j]))
         return best
 

@@ -85,6 +85,8 @@ def discover(design: Design, options: Options) -> tuple[Sample, Verdict]:
 
     finding = METHODS[options.method](search)
     model = dict(finding.model) | {(v,): 1 for v in search.forced - members(finding.model) if dictionary.can_curve(v)}
+    if len(dictionary.columns(model)) > search.linear_fit.df - 2:
+        raise ValueError(f"Too few rows to fit curves for the {len(search.forced)} variables in nonlinear.")
     kept, shares = _drop_small_effects(
         search, model if model == finding.model else refine(search.fit(model), model)[1], options.min_effect
     )

@@ -105,7 +105,7 @@ class Problem:
         data = Pairs(
             anchors, y[chosen], points, y, weights, bandwidth, space.first, space.second, tuning.local_intercept
         )
-        feature_map = FeatureMap.fit(tuning.kernel, tuning.kernel_width or 0.6 * median, anchors, tuning.rank)
+        feature_map = FeatureMap.fit(tuning.kernel, tuning.kernel_width or median, anchors, tuning.rank)
         return cls(space, data, feature_map, y_scale, trend, tuning)
 
     def on_rows(self, rows: Ints) -> "Problem":

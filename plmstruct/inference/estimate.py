@@ -12,7 +12,7 @@ from plmstruct.arrays import Floats, Ints
 from plmstruct.inference.covariance import Covariance
 from plmstruct.inference.model import IdentifiedModel
 from plmstruct.kernels.groups import jackknife_residuals
-from plmstruct.sieve.blocks import Block, split_rows, sum_over
+from plmstruct.sieve.blocks import Block, sum_over
 from plmstruct.sieve.dictionary import RESPONSE
 from plmstruct.sieve.regression import Regression
 
@@ -89,10 +89,11 @@ def estimate(
         values[at] = groups[-1].directions @ fit.effects
 
     clusters = covariance.clusters[0] if covariance.clusters else None
-    own_blocks = clusters is None or any(clusters is codes for codes in sample.design.clusters[:1])
     outside = sample.absorber.rank_outside(covariance.clusters[0]) if sample.absorber and covariance.jackknife else 0
     if covariance.leverage_power and sample.absorber:
         _ = sample.absorber.leverage  # before the threads start
+    if sampling is not None and covariance.jackknife and clusters is not None:
+        sampling = sampling / (1 - np.bincount(clusters, sample.design.weights) / sample.n)[clusters]
     whole = np.empty((count, sample.n)) if covariance.couples_blocks else None
     read = sample.reader(np.concatenate([base.columns, extra, [RESPONSE]]))
 
@@ -117,7 +118,7 @@ def estimate(
             masses = np.square(np.add.reduceat(weights**2, block.bounds[:-1], axis=1)).sum(axis=1)
         return influence @ influence.T, unscaled, masses
 
-    total, unscaled, masses = sum_over(sample.blocks if own_blocks else split_rows(sample.n, clusters), accumulate)
+    total, unscaled, masses = sum_over(sample.blocks_of(clusters), accumulate)
     if whole is not None:
         total = covariance.from_influence(whole)
     elif clusters is not None:

@@ -24,7 +24,9 @@ def _generous(fit: Regression, verdict: Verdict) -> Model:
     model, dictionary, room = dict(verdict.model), fit.sample.dictionary, room_for(fit)
     for v in sorted(verdict.nonlinear):
         ladder, level = dictionary.ladder((v,)), model.get((v,), 0)
-        raised = min(max(level + (level < 4), 3 if level else 2), ladder.top)
+        # An average derivative leans on the steep end of a skewed variable, which only rough levels resolve.
+        least = (5 if dictionary.bases[v].line else 3) if level else 2
+        raised = min(max(level + (level < 4), least), ladder.top)
         if raised > level and (room := room - len(ladder.between(level, raised))) >= 0:
             model[v,] = raised
     return model
@@ -110,15 +112,6 @@ class IdentifiedModel:
         scales = np.array([self.sample.y_scale / slope.scale for slope in self.slopes])
         return (self._slope_columns()[:, None] == self.fit.columns) * scales[:, None]
 
-    def is_estimable(self, functionals: Floats) -> Mask:
-        """Whether each combination is the same under every least-squares solution."""
-        fit = self.fit
-        if fit.kept.all():
-            return np.ones(len(functionals), dtype=bool)
-        aliases = fit.remainder(fit.columns[~fit.kept]).overlap.T @ fit.whitener
-        gaps = np.abs(functionals[:, ~fit.kept] - functionals @ aliases.T).max(axis=1)
-        return gaps <= 1e-3 * np.abs(functionals).max(axis=1)
-
     @cached_property
     def _pilot_fit(self) -> Regression:
         """Controls are picked on a subsample: one too faint to show there cannot move an estimate."""
@@ -176,6 +169,10 @@ class IdentifiedModel:
 
 def _variance_ratio(base: Regression, controlled: Regression, functionals: Floats) -> float:
     """How far controls inflate an estimate's variance; infinite if one of them repeats the model's own columns."""
+    if controlled is base:
+        return 1.0
+    if (base.is_estimable(functionals) & ~controlled.is_estimable(functionals)).any():
+        return np.inf
     before = np.square(functionals @ base.whitener.T).sum(axis=1)
     after = np.square(functionals @ controlled.whitener[:, : len(base.columns)].T).sum(axis=1)
     return float((after / (before + 1e-300)).max(initial=1.0))

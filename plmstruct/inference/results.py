@@ -1,5 +1,6 @@
 """Stage 2 as a statsmodels regression result."""
 
+import copy
 from collections.abc import Mapping
 from functools import cached_property
 from types import SimpleNamespace
@@ -18,7 +19,7 @@ from plmstruct.inference.effects import Dependence
 from plmstruct.inference.estimate import Estimates, estimate
 from plmstruct.inference.model import IdentifiedModel
 from plmstruct.runtime import progress_bar, serial_blas
-from plmstruct.sieve.basis import NumericBasis
+from plmstruct.sieve.basis import Basis, NumericBasis
 
 if TYPE_CHECKING:
     from plmstruct.report.layout import Summary
@@ -120,10 +121,19 @@ class PLMResults(RegressionResults):
     ) -> Any:
         covariance = super().cov_params(r_matrix, column, scale, cov_p, other)
         return (
-            pd.DataFrame(covariance, self.params.index, self.params.index)
+            pd.DataFrame(covariance, self.model.exog_names, self.model.exog_names)
             if r_matrix is None and column is None
             else covariance
         )
+
+    def _with_plain_params(self) -> "PLMResults":
+        plain = copy.copy(self)
+        plain.params = self._slopes.values
+        return plain
+
+    def wald_test(self, *arguments: Any, **keywords: Any) -> Any:
+        """As in statsmodels, which expects an array of parameters here; ``f_test`` calls it."""
+        return RegressionResults.wald_test(self._with_plain_params(), *arguments, **keywords)
 
     @property
     def nobs(self) -> float:
@@ -197,8 +207,8 @@ class PLMResults(RegressionResults):
         return pd.Series(out, index) if isinstance(exog, pd.DataFrame) else out
 
     @staticmethod
-    def _check_range(basis: Any, x: Floats, name: str) -> None:
-        if isinstance(basis, NumericBasis) and (count := np.count_nonzero((x < basis.span[0]) | (x > basis.span[1]))):
+    def _check_range(basis: Basis, x: Floats, name: str) -> None:
+        if count := np.count_nonzero((x < basis.span[0]) | (x > basis.span[1])):
             low, high = basis.span
             warn(
                 f"Extrapolation: {count:,} value(s) of {name!r} lie outside the fitted range [{low:g}, {high:g}]; "
@@ -220,7 +230,7 @@ class PLMResults(RegressionResults):
             functionals = np.vstack(
                 [Dependence(identified, v).average_effects(sampling[at:]) for v, at in zip(nonlinear, starts)]
             )
-            estimable = identified.is_estimable(functionals)
+            estimable = identified.fit.is_estimable(functionals)
         found = self._estimate(functionals, owners, sampling)
         for label in labels[~estimable]:
             warn(f"{label} has no average effect: its linear part is collinear with other columns or absorbed effects.")
@@ -258,7 +268,7 @@ class PLMResults(RegressionResults):
             points = np.arange(basis.width + 1.0)
         with identified.sample.lock, serial_blas():
             loadings, functionals = dependence.profile(points)
-            if v in identified.verdict.nonlinear and not identified.is_estimable(loadings @ functionals).all():
+            if v in identified.verdict.nonlinear and not identified.fit.is_estimable(loadings @ functionals).all():
                 warn(f"The linear part of {name!r} is not identified: the curve is known only up to a straight line.")
         found = self._estimate(functionals, np.full(len(functionals), v))
         errors = np.sqrt(np.maximum(((loadings @ found.covariance) * loadings).sum(axis=1), 0))
@@ -315,7 +325,7 @@ for _type in ("HC0", "HC1", "HC2", "HC3"):
 # Inherited attributes that need only what is defined above. Any other refuses, so that a new one in statsmodels does too.
 _INHERITED = {
     *("aic", "bic", "ess", "info_criteria", "mse_model", "mse_resid", "mse_total", "rsquared", "rsquared_adj"),
-    *("t_test", "f_test", "wald_test", "save", "load", "use_t", "normalized_cov_params"),
+    *("t_test", "f_test", "save", "load", "use_t", "normalized_cov_params"),
 }
 for _name in set(dir(RegressionResults)) - _INHERITED - vars(PLMResults).keys():
     if not _name.startswith("_"):

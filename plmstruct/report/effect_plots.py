@@ -38,9 +38,13 @@ class _Painter:
             return np.arange(basis.width + 1.0)
         return basis.support if basis.support is not None and len(basis.support) <= len(PALETTE) else None
 
-    def grid(self, v: int) -> Floats:
-        steps = self.steps(v)
-        return np.linspace(*np.quantile(self.rows[v], [0.005, 0.995]), _MESH) if steps is None else steps
+    def grid(self, v: int, points: int = _MESH) -> Floats:
+        """The central 99%: beyond it a curve rests on a few rows, and its band would dwarf the rest."""
+        if (steps := self.steps(v)) is not None:
+            return steps
+        x = self.model.sample.design.values[v]
+        low, high = np.clip(np.quantile(self.rows[v], [0.005, 0.995]), *self.bases[v].span)
+        return np.linspace(*((low, high) if high > low else (x.min(), x.max())), points)
 
     def value_label(self, v: int, value: float) -> str:
         levels = self.variables[v].levels
@@ -54,7 +58,7 @@ class _Painter:
             axes.margins(x=0.5 / len(steps))
 
     def curve(self, v: int, axes: Any) -> None:
-        table = self.results.partial_effect(self.variables[v].name)
+        table = self.results.partial_effect(self.variables[v].name, None if self.variables[v].levels else self.grid(v, 150))
         x = np.arange(len(table)) if self.variables[v].levels else table.index
         if self.steps(v) is None:
             axes.fill_between(x, table["ci_lower"], table["ci_upper"], color=INK, alpha=0.18, linewidth=0)
@@ -84,9 +88,9 @@ class _Painter:
             spans = np.array([np.ptp(across), np.ptp(up)]) + 1e-300
             distance = KDTree(self.rows[[a, b]].T / spans).query(np.stack(np.meshgrid(across, up), axis=-1) / spans)[0]
             filled = axes.contourf(across, up, np.ma.masked_where(distance > _TOO_FAR, heights), 12, cmap="viridis")
-            axes.plot(*self.rows[[a, b], :400], ".", color="white", markersize=1, alpha=0.6, scalex=False, scaley=False)
-            axes.figure.colorbar(filled, ax=axes, label=f"Mean {self.response}")
-            axes.set_ylabel(literal(self.variables[b].name))
+            axes.plot(*self.rows[[a, b], :400], ".", color="white", markersize=1, alpha=0.6)
+            axes.figure.colorbar(filled, cax=axes.inset_axes((1.03, 0, 0.04, 1)), label=f"Mean {self.response}")
+            axes.set(xlim=across[[0, -1]], ylim=up[[0, -1]], ylabel=literal(self.variables[b].name))
         else:
             lines = []
             for j, (value, height) in enumerate(zip(up, heights)):
@@ -127,7 +131,7 @@ def plot_effects(results: PLMResults, variables: Any) -> Any:
         strongest = np.argsort(-results.tvalues.abs().to_numpy(), kind="stable")
         curves = sorted(list(dict.fromkeys(model.slopes[j].variable for j in strongest))[:_MAX_LINES])
     drawings = [*(partial(painter.curve, v) for v in curves), *surfaces[:_MAX_SURFACES]]
-    figure, axes = panels(max(len(drawings), 1))
+    figure, axes = panels(max(len(drawings), 1), (3.7 if surfaces else 3.1, 2.7))
     for draw, panel in zip(drawings, axes):
         draw(panel)
     if variables is None and not model.verdict.nonlinear:

@@ -65,7 +65,7 @@ class NumericBasis:
 
     def fill_ladder(self, x: Floats, out: Floats) -> None:
         raw = np.empty((self.reach[len(out) - 1], len(x)))
-        series.generators(x, self.shape, self.centres, self.widths, raw)
+        series.generators(np.require(x, float, "CW"), self.shape, self.centres, self.widths, raw)
         np.matmul(self.transform[: len(out), : len(raw)], raw, out=out)
 
 
@@ -89,6 +89,10 @@ class FactorBasis:
     @property
     def degrees(self) -> tuple[int, ...]:
         return (0,) * self.depth
+
+    @property
+    def span(self) -> tuple[float, float]:
+        return 0.0, float(self.width)
 
     def fill_linear(self, x: Floats, out: Floats) -> None:
         np.divide(x == np.arange(1, self.width + 1)[:, None], self.scales[:, None], out=out)
@@ -118,9 +122,10 @@ def _generator_order(depth: int, heavy: bool) -> list[int]:
     return [0, *order[: depth + 2]]
 
 
-def numeric_basis(x: Floats) -> NumericBasis:
+def numeric_basis(x: Floats, units: int) -> NumericBasis:
+    """``units`` is the number of independent values: rows, or clusters for a variable that is constant in them."""
     low, high = x.min(), x.max()
-    depth = int(np.clip(2.2 * len(x) ** (1 / 3), 5, 32))
+    depth = int(np.clip(2.2 * units ** (1 / 3), 5, 32))
     if len(x) > _SHAPE_ROWS:
         x = np.append(x[np.random.default_rng(0).integers(len(x), size=_SHAPE_ROWS)], [low, high])
     centre, scale = centre_and_scale(x)

@@ -17,6 +17,7 @@ from plmstruct.sieve.scan import Shelf, leaders, scan
 
 _CHANCE_OF_NEEDLESS_CONTROL = 0.01  # for each order of term
 _LEAST_SHARE = 0.002  # of the weights' variance; a term with less shifts the estimate by a twentieth of its z-score
+_CURVE_LEVEL = 3
 _ROUNDS = 4
 _OFFERS = 6
 
@@ -41,9 +42,11 @@ def find_controls(
             for j in leaders(np.where(usable, evidence, -np.inf), _OFFERS, bar - 2):
                 term = tuple(shelf.terms[j].tolist())
                 ladder, low = sample.dictionary.ladder(term), model.get(term, 0)
-                if (high := min(levels[j] + 1, ladder.top)) > low:
+                if (high := min(max(levels[j] + 1, _CURVE_LEVEL * (len(term) == 1)), ladder.top)) > low:
                     entry = max(2 * bar - 5, _LEAST_SHARE * sample.n) / (2 if low else 1)
-                    offers[term] = level_prices(ladder, low, high, 2.0, 1.0, entry)
+                    offers[term] = prices = level_prices(ladder, low, high, 2.0, 1.0, entry)
+                    if len(term) == 1:  # what a coarse curve misses of the weights, it misses of y too
+                        prices[: max(ladder.ends[min(_CURVE_LEVEL, high)] - ladder.ends[low] - 1, 0)] = np.inf
         before = fit
         for functional in functionals:
             direction = fit.whitener[:, : len(functional)] @ functional

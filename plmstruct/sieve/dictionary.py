@@ -57,10 +57,18 @@ class Ladder:
         return self.columns[self.ends[min(low, self.top)] : self.ends[min(high, self.top)]]
 
 
+def _independent_values(x: Floats, design: Design) -> int:
+    units, centred = design.n, x if not design.groups else (x - x.mean()) / (np.ptp(x) or 1.0)
+    for codes in design.groups:
+        if np.square(np.bincount(codes, centred)) @ (1 / np.bincount(codes)) > 0.9 * (centred @ centred):
+            units = min(units, int(codes.max()) + 1)
+    return units
+
+
 class Dictionary:
     def __init__(self, design: Design) -> None:
         self.bases = bases = [
-            numeric_basis(x) if variable.levels is None else factor_basis(x, len(variable.levels))
+            numeric_basis(x, _independent_values(x, design)) if variable.levels is None else factor_basis(x, len(variable.levels))
             for variable, x in zip(design.variables, design.values)
         ]
         self.widths = np.array([basis.width for basis in bases])

@@ -105,6 +105,30 @@ class Regression:
         sum_over(self.sample.blocks, fill)
         return out
 
+    @cached_property
+    def cluster_leverages(self) -> list[Floats]:
+        """For each clustering, the share of each cluster's mean error that the fit takes up."""
+        sample, read, found = self.sample, self.sample.reader(self.columns), []
+        for codes in sample.design.clusters:
+            level, out = sample.cluster_level(codes), np.empty(codes.max() + 1)
+
+            def fill(block: Block, codes: Ints = codes, level: Floats = level, out: Floats = out) -> None:
+                starts = np.asarray(block.bounds)[:-1]
+                sums = self.whitener @ np.add.reduceat(read(block) * level[block.rows], starts, axis=1)
+                out[codes[block.rows][starts]] = np.einsum("kg,kg->g", sums, sums)
+
+            sum_over(sample.blocks_of(codes), fill)
+            found.append(out)
+        return found
+
+    def is_estimable(self, functionals: Floats) -> Mask:
+        """Whether each combination of the leading columns' coefficients is the same under every least-squares solution."""
+        if self.kept.all():
+            return np.ones(len(functionals), dtype=bool)
+        padded = np.pad(functionals, ((0, 0), (0, len(self.columns) - functionals.shape[1])))
+        aliases = self.remainder(self.columns[~self.kept]).overlap.T @ self.whitener
+        return np.abs(padded[:, ~self.kept] - padded @ aliases.T).max(axis=1) <= 1e-3 * np.abs(padded).max(axis=1)
+
     def remainder(self, columns: Ints) -> Remainder:
         gram, first = self.sample.gram(np.append(RESPONSE, self.columns), columns), 1 + len(self.columns)
         own, overlap = gram[:, first:], self.whitener @ gram[:, 1:first].T

@@ -43,6 +43,16 @@ class Sample:
         self._effects = {}
         self.blocks = [Block(block.rows, block.bounds) for block in self.blocks]
 
+    def blocks_of(self, clusters: Ints | None) -> list[Block]:
+        """Blocks that keep these clusters whole."""
+        own = clusters is None or any(clusters is codes for codes in self.design.clusters[:1])
+        return self.blocks if own else split_rows(self.n, clusters)
+
+    def cluster_level(self, clusters: Ints) -> Floats:
+        """The direction of a common shift, scaled to length one within each cluster."""
+        roots = 1.0 if self.root_weights is None else self.root_weights
+        return roots / np.sqrt(np.bincount(clusters, self.design.weights))[clusters]
+
     def slot_reader(self, factors: Ints) -> Callable[[Block], Floats]:
         """Reads, for a block, at least the slots that these products need."""
         needs = None if self._keeps_slots else self.dictionary.needs(factors)

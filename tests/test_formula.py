@@ -1,0 +1,82 @@
+import pickle
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+import statsmodels.formula.api as smf
+
+import plmstruct
+
+
+@pytest.fixture
+def table(curved):
+    X, y = curved
+    extra = {"income": np.exp(X.a), "region": np.resize(["west", "east", "north"], 300), "firm": np.arange(300) // 6}
+    return X.assign(y=y, w=np.linspace(1, 3, 300), code=np.arange(300) % 4, **extra)
+
+
+@pytest.mark.parametrize("convert", [lambda table: table, pl.from_pandas])
+def test_formula_equals_fit_on_the_same_columns(table, convert):
+    table.loc[4, "income"] = np.nan
+    res = plmstruct.fit_formula("y ~ log(income) + b + c + C(code)", convert(table), weights="w", groups="firm")
+    X = table[["a", "b", "c", "code"]].drop(4)
+    base = plmstruct.fit(X, table.y.drop(4), categorical="code", weights=table.w.drop(4), groups=table.firm.drop(4))
+    assert res.linear == ["log(income)", "c", "C(code)"]
+    np.testing.assert_allclose([res.params, res.bse], [base.params, base.bse], rtol=1e-8)
+    predicted = np.asarray(res.predict(convert(table)))
+    assert np.isnan(predicted[4])
+    np.testing.assert_allclose(np.delete(predicted, 4), base.plm.fittedvalues)
+
+
+@pytest.mark.parametrize("terms, held", [("a * region", ["a", "region"]), ("c + a:region", ["c"]), ("a * c", ["a", "c"])])
+def test_products_are_regressors_held_linear(table, terms, held):
+    res, ols = plmstruct.fit_formula(f"y ~ {terms}", table, linear=held), smf.ols(f"y ~ {terms}", table).fit()
+    np.testing.assert_allclose(res.params, ols.params[res.params.index], rtol=1e-8)
+    assert len(res.params) == len(ols.params) - 1
+    np.testing.assert_allclose(res.predict(table[:1]), ols.fittedvalues[:1])
+
+
+def test_reference_level_and_short_names(table):
+    res = plmstruct.fit_formula("y ~ b + C(region, contr.treatment('west'))", table, linear="region")
+    assert [label.split("[")[-1] for label in res.params.index] == ["T.east]", "T.north]"]
+    assert res.predict(table[1:2]).iloc[0] == pytest.approx(res.plm.fittedvalues[1])
+
+
+def test_transforms_keep_their_state_and_see_the_callers_names(table):
+    shift = 3  # noqa: F841
+    table.loc[0, "a"] = np.nan
+    res = plmstruct.fit_formula("y ~ scale(a) + np.exp(b / 5) + I(c + shift)", table)
+    assert res.nobs == 299
+    np.testing.assert_allclose(pickle.loads(pickle.dumps(res)).predict(table[1:4]), res.plm.fittedvalues[:3])
+
+
+def test_dot_and_quoted_names(table):
+    table = table[["y", "a", "b", "firm"]].rename(columns={"a": "my a"})
+    assert plmstruct.fit_formula("y ~ .", table, absorb="firm").linear == ["my a"]
+    assert plmstruct.fit_formula("y ~ I(2 * `my a`) + b", table).params.iloc[0] == pytest.approx(0.5, abs=0.05)
+
+
+@pytest.mark.parametrize(
+    "formula, options, message",
+    [
+        ("y ~ incme", {}, "nearest is 'income'"),
+        ("y ~ log(incme)", {}, "incme"),
+        ("y ~ a +* b", {}, "formula"),
+        ("a + b", {}, "one response"),
+        ("y ~ a | firm", {}, "absorb"),
+        ("y ~ a - 1", {}, "constant"),
+        ("y ~ log(code)", {}, r"log\(code\).*infinite"),
+        ("y ~ C(region, contr.sum)", {}, "treatment"),
+        ("y ~ C(region, contr.treatment('south'))", {}, "south"),
+        ("y ~ a", {"groups": "frm"}, "groups.*'firm'"),
+    ],
+)
+def test_bad_formulas_are_named(table, formula, options, message):
+    with pytest.raises(ValueError, match=message):
+        plmstruct.fit_formula(formula, table, **options)
+
+
+def test_unseen_level_is_named(table):
+    with pytest.raises(ValueError, match="south"):
+        plmstruct.fit_formula("y ~ b + C(region)", table).predict(pd.DataFrame({"b": [0], "region": ["south"]}))
