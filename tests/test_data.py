@@ -65,7 +65,13 @@ def test_missing_values_in_any_argument_are_dropped_together(curved):
     holed = {name: pd.Series(values, dtype=object) for name, values in extras.items()}
     holed["weights"][0], holed["groups"][1], holed["absorb"][2] = None, pd.NA, np.nan
     messy, outcome = X.astype(object), y.copy()
-    messy.loc[3, :], messy.loc[4, "g"], messy.loc[5, "g"], messy.loc[6, "a"], messy.loc[7, "a"] = None, "nan", " ", ".", "n/a"
+    messy.loc[3, :], messy.loc[4, "g"], messy.loc[5, "g"], messy.loc[6, "a"], messy.loc[7, "a"] = (
+        None,
+        "nan",
+        " ",
+        ".",
+        "n/a",
+    )
     outcome[8] = np.nan
     res = plmstruct.fit(messy, outcome, **holed)
     assert_same(res, plmstruct.fit(X[9:], y[9:], **{name: values[9:] for name, values in extras.items()}))

@@ -29,7 +29,9 @@ def test_formula_equals_fit_on_the_same_columns(table, convert):
     np.testing.assert_allclose(np.delete(predicted, 4), base.plm.fittedvalues)
 
 
-@pytest.mark.parametrize("terms, held", [("a * region", ["a", "region"]), ("c + a:region", ["c"]), ("a * c", ["a", "c"])])
+@pytest.mark.parametrize(
+    "terms, held", [("a * region", ["a", "region"]), ("c + a:region", ["c"]), ("a * c", ["a", "c"])]
+)
 def test_products_are_regressors_held_linear(table, terms, held):
     res, ols = plmstruct.fit_formula(f"y ~ {terms}", table, linear=held), smf.ols(f"y ~ {terms}", table).fit()
     np.testing.assert_allclose(res.params, ols.params[res.params.index], rtol=1e-8)

@@ -71,4 +71,6 @@ def test_plots_keep_names_as_text(awkward):
 
 def test_missing_matplotlib_is_explained():
     code = "import sys; sys.modules['matplotlib'] = None; import plmstruct; plmstruct.fit(list(range(20)), list(range(20))).plot()"
-    assert "pip install matplotlib" in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
+    assert (
+        "pip install matplotlib" in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
+    )

@@ -119,7 +119,9 @@ def test_requests_past_the_limits_are_refused_under_a_memory_cap(tmp_path):
     """
     lines = run(tmp_path, body).stdout.splitlines()
     assert len(lines) == 5
-    assert all(advice in line for advice, line in zip(["rank=", "Drop columns", "Sample", "absorb=", "adaptive"], lines))
+    assert all(
+        advice in line for advice, line in zip(["rank=", "Drop columns", "Sample", "absorb=", "adaptive"], lines)
+    )
 
 
 def test_results_survive_pickling_to_another_process(tmp_path, curved):

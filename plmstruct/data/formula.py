@@ -21,7 +21,6 @@ from plmstruct.data import columns
 from plmstruct.data.columns import Variable
 from plmstruct.errors import position_of
 
-
 # A name in backticks, in Q(), or bare and neither an attribute nor called.
 _OPERAND = re.compile(r"""`([^`]+)`|Q\(['"](.+?)['"]\)|(?<![\w.'"])([^\W\d]\w*)\b(?!\s*\(|\s*=[^=])""")
 
@@ -138,7 +137,9 @@ class Expansion:
                 dummies = variable.linear_columns(values)
                 # Without the rest of the product in the model, the reference level needs a column of its own.
                 if variable.levels and set(term) - {expression} not in map(set, self.terms):
-                    options += zip((f"{name}[{level}]" for level in variable.levels), [1 - dummies.sum(axis=0), *dummies])
+                    options += zip(
+                        (f"{name}[{level}]" for level in variable.levels), [1 - dummies.sum(axis=0), *dummies]
+                    )
                 else:
                     options += zip(variable.labels, dummies)
             choices.append(options)

@@ -4,13 +4,13 @@ import numpy as np
 
 from plmstruct.arrays import Mask
 from plmstruct.discovery.candidates import partial_response
-from plmstruct.discovery.search import PILOT_ROWS
 from plmstruct.hessian.problem import Problem, Tuning
 from plmstruct.hessian.results import Piece
 from plmstruct.hessian.tuning import GRID_STEPS
 from plmstruct.sieve.dictionary import Model, Term, connected_groups, edges
 from plmstruct.sieve.regression import Regression
 
+_ROWS = 30_000
 _FURTHER_DECADES = 30
 
 
@@ -28,7 +28,7 @@ def _confirmed_entries(problem: Problem, model: Model, fit: Regression) -> tuple
 def hessian_pieces(fit: Regression, model: Model, seed: int) -> list[Piece]:
     """For each connected group: the unrestricted path, and a lightly penalised solution on the confirmed support."""
     design, rng, pieces = fit.sample.design, np.random.default_rng(seed), []
-    rows = np.sort(rng.permutation(design.n)[: 4 * PILOT_ROWS])
+    rows = np.sort(rng.permutation(design.n)[:_ROWS])
     part = design.take(rows)
     for group in connected_groups(model):
         response = partial_response(fit, group)[rows] * fit.sample.y_scale

@@ -19,5 +19,7 @@ def find_directly(search: Search) -> Finding:
     terms = sorted({tuple(sorted(set(entry))) for entry in problem.support(piece.solution)})
     model = {term: 1 for term in terms if sample.dictionary.ladder(term).top}
     if len(sample.dictionary.columns(model)) > search.linear_fit.df - MIN_SPARE_ROWS:
-        raise ValueError(f"Too few rows for the {len(model)} terms that method='direct' selected; use method='adaptive'.")
+        raise ValueError(
+            f"Too few rows for the {len(model)} terms that method='direct' selected; use method='adaptive'."
+        )
     return Finding(refine(search.fit(model), model)[1], piece=piece)

@@ -75,7 +75,9 @@ def _restore_cluster_means(fit: Regression, directions: Floats, error: Floats, w
     level = fit.sample.cluster_level(codes)
     taken = np.square(cluster_sums(directions * level, codes)).sum(axis=0) + fit.cluster_leverages[which]
     spare = np.maximum(1 - taken, 1e-6)
-    return error + level * (np.bincount(codes, error * level) * (1 / spare - 1))[codes], min(spare.sum(), len(spare) - 1)
+    return error + level * (np.bincount(codes, error * level) * (1 / spare - 1))[codes], min(
+        spare.sum(), len(spare) - 1
+    )
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,7 +10,7 @@ from plmstruct.sieve.regression import Regression
 from plmstruct.sieve.sample import Sample
 from plmstruct.sieve.scan import Catalogue
 
-PILOT_ROWS = 8_000
+PILOT_ROWS = 4_000
 
 
 @dataclass(frozen=True)

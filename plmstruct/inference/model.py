@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from plmstruct.arrays import Floats, Ints, Mask
+from plmstruct.arrays import Floats, Ints
 from plmstruct.discovery.search import PILOT_ROWS
 from plmstruct.discovery.verdict import Options, Verdict
 from plmstruct.sieve.controls import find_controls
@@ -151,6 +151,12 @@ class IdentifiedModel:
             if not lost:
                 return {v: fits.get(v, base).columns[len(base.columns) :] for v in functionals}
             products |= lost
+
+    def release(self) -> None:
+        """Drop cached basis values, so that a list of results holds little more than its data."""
+        self.sample.release()
+        if self.is_large and "_pilot_fit" in vars(self):
+            self._pilot_fit.sample.release()
 
     def predict(self, values: Floats) -> Floats:
         return self._level + self.sample.y_scale * self.sample.dictionary.evaluate(

@@ -82,7 +82,9 @@ class PLMResults(RegressionResults):
             serial_blas(),
             progress_bar(self._identified.progress, "plmstruct: estimating"),
         ):
-            return estimate(self._identified, functionals, owners, self._covariance, self.double_selection, sampling)
+            found = estimate(self._identified, functionals, owners, self._covariance, self.double_selection, sampling)
+            self._identified.release()
+        return found
 
     def _labelled(self, values: Any) -> pd.Series:
         return pd.Series(np.asarray(values), self.params.index, dtype=float)

@@ -17,31 +17,33 @@ def alignment(features: Floats, relevance: Floats, residual: Floats, out: Floats
     similarity, before = np.empty((count, n), np.float32), np.empty((count + 1, n), np.float32)
     after, one = np.empty(n, np.float32), np.float32(1)
     for i in range(1, n):
-        for j in range(i):
-            before[0, j] = residual[i] * residual[j]
+        span = min((i + 31) // 32 * 32, n)  # whole vectors; the rows past i get no weight
+        for j in range(span):
+            before[0, j] = residual[i] * residual[j] if j < i else np.float32(0)
             after[j] = one
         for v in range(count):
-            a, b, c = features[v, 0], features[v, 1], features[v, 2]
-            ai, bi, ci = relevance[v] * a[i], relevance[v] * b[i], relevance[v] * c[i]
-            k, source, target = similarity[v], before[v], before[v + 1]
-            for j in range(i):
-                k[j] = ai * a[j] + bi * b[j] + ci * c[j]
-            for j in range(i):
-                target[j] = source[j] * (one + k[j])
-        pair = before[count]
+            a, b, c = (
+                relevance[v] * features[v, 0, i],
+                relevance[v] * features[v, 1, i],
+                relevance[v] * features[v, 2, i],
+            )
+            for j in range(span):
+                similarity[v, j] = a * features[v, 0, j] + b * features[v, 1, j] + c * features[v, 2, j]
+            for j in range(span):
+                before[v + 1, j] = before[v, j] * (one + similarity[v, j])
         first, second = np.float32(0), np.float32(0)
-        for j in range(i):
-            first += pair[j]
-            second += pair[j] * pair[j]
+        for j in range(span):
+            first += before[count, j]
+            second += before[count, j] * before[count, j]
         out[0, count] += first
         out[1, count] += second
-        for v in range(count - 1, -1, -1):
-            k, source = similarity[v], before[v]
+        for back in range(count):
+            v = count - 1 - back
             first, second = np.float32(0), np.float32(0)
-            for j in range(i):
-                slope = source[j] * after[j] * k[j]
+            for j in range(span):
+                slope = before[v, j] * after[j] * similarity[v, j]
                 first += slope
-                second += slope * pair[j]
-                after[j] *= one + k[j]
+                second += slope * before[count, j]
+                after[j] *= one + similarity[v, j]
             out[0, v] += first
             out[1, v] += second

@@ -42,39 +42,31 @@ def generators(x: Floats, shape: Floats, centres: Floats, widths: Floats, out: F
 def products(slots: Floats, factors: Ints, out: Floats) -> None:
     """Row c of ``out`` is the product of the five rows ``factors[c]`` of ``slots``; row 0, all ones, pads."""
     for c in range(len(factors)):
-        a, b, this = slots[factors[c, 0]], slots[factors[c, 1]], out[c]
-        for i in range(len(this)):
-            this[i] = a[i] * b[i]
+        a, b = factors[c, 0], factors[c, 1]
+        for i in range(out.shape[1]):
+            out[c, i] = slots[a, i] * slots[b, i]
         for position in range(2, factors.shape[1]):
-            if factors[c, position]:
-                a = slots[factors[c, position]]
-                for i in range(len(this)):
-                    this[i] *= a[i]
+            a = factors[c, position]
+            if a:
+                for i in range(out.shape[1]):
+                    out[c, i] *= slots[a, i]
 
 
 @kernel
 def product_scores(slots: Floats, factors: Ints, residual: Floats, out: Floats) -> None:
     """For each product, the sum and the sum of squares of product times residual, without storing the product."""
     n = len(residual)
-    lead, led_by = np.empty(n, np.float32), -1
     for c in range(len(factors)):
-        if factors[c, 0] < 0:
-            continue
-        if factors[c, 0] != led_by:
-            led_by = factors[c, 0]
-            a = slots[led_by]
-            for i in range(n):
-                lead[i] = a[i] * residual[i]
-        a, b, d, e = slots[factors[c, 1]], slots[factors[c, 2]], slots[factors[c, 3]], slots[factors[c, 4]]
+        a, b, d, e, f = factors[c, 0], factors[c, 1], factors[c, 2], factors[c, 3], factors[c, 4]
         total, squares = np.float32(0), np.float32(0)
-        if factors[c, 2] == 0:
+        if a >= 0 and d == 0:
             for i in range(n):
-                score = lead[i] * a[i]
+                score = residual[i] * slots[a, i] * slots[b, i]
                 total += score
                 squares += score * score
-        else:
+        elif a >= 0:
             for i in range(n):
-                score = lead[i] * a[i] * b[i] * d[i] * e[i]
+                score = residual[i] * slots[a, i] * slots[b, i] * slots[d, i] * slots[e, i] * slots[f, i]
                 total += score
                 squares += score * score
         out[0, c], out[1, c] = total, squares

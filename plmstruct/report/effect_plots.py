@@ -58,7 +58,9 @@ class _Painter:
             axes.margins(x=0.5 / len(steps))
 
     def curve(self, v: int, axes: Any) -> None:
-        table = self.results.partial_effect(self.variables[v].name, None if self.variables[v].levels else self.grid(v, 150))
+        table = self.results.partial_effect(
+            self.variables[v].name, None if self.variables[v].levels else self.grid(v, 150)
+        )
         x = np.arange(len(table)) if self.variables[v].levels else table.index
         if self.steps(v) is None:
             axes.fill_between(x, table["ci_lower"], table["ci_upper"], color=INK, alpha=0.18, linewidth=0)

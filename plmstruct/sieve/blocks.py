@@ -1,6 +1,7 @@
 """Rows in blocks that fit the processor's cache, and sums over them that do not depend on the thread count."""
 
 import functools
+import itertools
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -28,12 +29,12 @@ class Block:
 def split_rows(n: int, clusters: Ints | None = None) -> list[Block]:
     cuts = np.linspace(0, n, max(-(-n // _BLOCK_ROWS), 1) + 1).astype(int)
     if clusters is None:
-        return [Block(slice(start, end)) for start, end in zip(cuts, cuts[1:])]
+        return [Block(slice(start, end)) for start, end in itertools.pairwise(cuts)]
     order = None if (clusters[1:] >= clusters[:-1]).all() else np.argsort(clusters, kind="stable")
     bounds = np.concatenate([[0], np.cumsum(np.bincount(clusters))])
     firsts = np.unique(np.searchsorted(bounds, cuts))
     blocks = []
-    for first, last in zip(firsts, firsts[1:]):
+    for first, last in itertools.pairwise(firsts):
         rows = slice(bounds[first], bounds[last])
         blocks.append(Block(rows if order is None else order[rows], bounds[first : last + 1] - bounds[first]))
     return blocks

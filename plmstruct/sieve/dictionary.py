@@ -68,7 +68,9 @@ def _independent_values(x: Floats, design: Design) -> int:
 class Dictionary:
     def __init__(self, design: Design) -> None:
         self.bases = bases = [
-            numeric_basis(x, _independent_values(x, design)) if variable.levels is None else factor_basis(x, len(variable.levels))
+            numeric_basis(x, _independent_values(x, design))
+            if variable.levels is None
+            else factor_basis(x, len(variable.levels))
             for variable, x in zip(design.variables, design.values)
         ]
         self.widths = np.array([basis.width for basis in bases])

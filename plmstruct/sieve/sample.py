@@ -16,7 +16,8 @@ from plmstruct.sieve.absorb import Absorber
 from plmstruct.sieve.blocks import Block, split_rows, sum_over
 from plmstruct.sieve.dictionary import RESPONSE, Dictionary, multiply_slots
 
-_CACHED_CELLS = 12_000_000
+_CACHED_ROWS = 30_000  # with more, passes are few and each needs only some of the slots
+_CACHED_CELLS = 36_000_000
 
 
 class Sample:
@@ -30,7 +31,7 @@ class Sample:
         self.absorbed = self.absorber.rank if self.absorber else 0
         self.blocks = split_rows(self.n, design.clusters[0] if design.clusters else None)
         self.lock = threading.RLock()  # for users of one result on several threads: the caches below change
-        self._keeps_slots = self.n * dictionary.slot_count <= _CACHED_CELLS
+        self._keeps_slots = self.n * dictionary.slot_count <= _CACHED_CELLS and self.n <= _CACHED_ROWS
         self._effects: dict[int, Floats] = {}
         self._position = np.empty(0, dtype=np.int64)  # of each column in `_gram`
         self._gram = np.full((256, 256), np.nan)

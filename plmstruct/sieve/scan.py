@@ -21,6 +21,7 @@ from plmstruct.sieve.sample import Sample
 
 # How a term's share of alpha is split over its levels; rougher levels are fitted but never tested.
 LEVEL_SHARES = np.array([0.34, 0.25, 0.18, 0.11, 0.07, 0.05])
+_ROUGH_CURVE_BUDGET = 500
 _SCANNED_LEVELS = {1: 6, 2: 5, 3: 4, 4: 2, 5: 1}
 
 
@@ -89,19 +90,19 @@ class Catalogue:
         complete = [k for k in range(1, orders + 1) if k <= 2 or math.comb(len(atoms), k) <= 4 * budget]
         self.shelves = [shelf for k in complete if len((shelf := self.shelf(_subsets(len(atoms), k))).terms)]
 
-    def shelf(self, subsets: Ints, levels: int | None = None) -> Shelf:
+    def shelf(self, subsets: Ints) -> Shelf:
         """``subsets`` holds positions in ``owner``, ascending in each row."""
         order = subsets.shape[1]
         subsets = subsets[(np.diff(self.owner[subsets]) > 0).all(axis=1)]
         if order == 1:
             subsets = subsets[self._depth[subsets[:, 0]] > 1]
-            ends = CURVE_SIZES[: _SCANNED_LEVELS[1]]
+            ends = CURVE_SIZES[: _SCANNED_LEVELS[1] if self.budget >= _ROUGH_CURVE_BUDGET else 4]
             steps = np.arange(ends[-1])[:, None]
             positions = steps + (steps >= self._line[subsets][:, None])
         else:
             pattern, ends = tensor_pattern((tuple(range(6)),) * order)
             affordable = max(sum(end * len(subsets) <= self.budget for end in ends), 1)
-            ends = ends[: min(levels or _SCANNED_LEVELS[order], affordable)]
+            ends = ends[: min(_SCANNED_LEVELS[order], affordable)]
             positions = pattern[None, : ends[-1]]
         valid = (positions < self._depth[subsets][:, None]).all(axis=2)
         factors = np.zeros((len(subsets), ends[-1], MAX_ORDER), dtype=np.int32)
