@@ -1,15 +1,17 @@
 """Running draws on all cores, calling mgcv, and printing tables."""
 
 import json
+import os
 import subprocess
 import tempfile
+import timeit
 import warnings
 from pathlib import Path
 
 from joblib import Parallel, delayed
 
 HERE = Path(__file__).parent
-FIRST_SEED = 10_000  # the method was developed on seeds below this
+FIRST_SEED = int(os.environ.get("FIRST_SEED", 100_000))  # the method was developed on seeds below the default
 
 
 def _quiet(function, arguments):
@@ -44,3 +46,8 @@ def print_table(header, rows):
     for row in (header, ["---"] * len(header), *rows):
         print("| " + " | ".join(map(str, row)) + " |", flush=True)
     print()
+
+
+def seconds(work, repeats=1):
+    """The best of ``repeats`` runs."""
+    return min(timeit.repeat(work, number=1, repeat=repeats))

@@ -9,7 +9,7 @@ from plmstruct.data import tables
 from plmstruct.data.design import Design, Source, read_design
 from plmstruct.discovery.stage import METHODS, discover
 from plmstruct.discovery.verdict import Options
-from plmstruct.errors import check_choice, check_count, check_number, position_of, positions_of, warn
+from plmstruct.errors import check_choice, check_count, check_number, listed, position_of, positions_of, warn
 from plmstruct.hessian.problem import Tuning, check_size
 from plmstruct.inference.model import IdentifiedModel
 from plmstruct.report.results import StructureResults
@@ -63,7 +63,7 @@ def fit(
 
     Parameters
     ----------
-    X : an array (columns are named ``x1``, ``x2``, ...) or a pandas, polars or Arrow table. Add no constant: it belongs to h.
+    X : an array (columns are named ``x1``, ``x2``, ...) or a pandas, polars or Arrow table. Add no constant.
     y : the response.
     linear, nonlinear : names whose role is fixed. A variable held linear has no interactions either.
     categorical : columns to read as factors. Category, boolean and text columns always are.
@@ -126,15 +126,20 @@ def fit_formula(
             extras[argument] = frame.iloc[:, [position_of(name, list(frame.columns), argument) for name in names]]
             reserved += names
     caller = inspect.currentframe().f_back  # type: ignore[union-attr]
-    expand = Expansion(formula, frame, ChainMap(caller.f_locals, caller.f_globals) if caller else {}, reserved)
-    y = expand.evaluate(expand.response, frame).set_axis(frame.index)
-    design, source = read_design(expand(frame), y, categorical=categorical, missing=missing, **extras)
+    namespace = ChainMap(caller.f_locals, caller.f_globals) if caller else {}
+    expansion = Expansion(formula, frame, namespace, reserved, listed(categorical))
+    y = expansion.evaluate(expansion.response, frame).set_axis(frame.index)
+    X, held, products = expansion.expand(frame)
+    # Spaces do not matter in a name, and `region` stands for `C(region)`.
+    spellings = {name[2:].split(",")[0].removesuffix(")"): name for name in X.columns if name.startswith("C(")}
+    spellings |= {name.replace(" ", ""): name for name in X.columns}
 
-    def spelled(chosen: Any) -> Any:
-        """Lets ``region`` stand for ``C(region)``."""
-        factors = {name[2:].split(",")[0].removesuffix(")"): name for name in design.names if name.startswith("C(")}
-        listed = [] if chosen is None else [chosen] if isinstance(chosen, str) else chosen
-        return [name if name in design.names else factors.get(name, name) for name in listed]
+    def spelled(chosen: Any) -> list[str]:
+        return [name if name in X.columns else spellings.get(name.replace(" ", ""), name) for name in listed(chosen)]
 
-    options = _options(design, spelled(linear) + expand.products, spelled(nonlinear), alpha, min_effect, method, seed)
-    return _fit(design, replace(source, expand=expand), options, progress)
+    in_products = {part.parent for part in products} - set(X.columns)
+    factors = [name for name in spelled(categorical) if name not in in_products]
+    design, source = read_design(X, y, categorical=factors, missing=missing, **extras)
+    options = _options(design, spelled(linear) + held, spelled(nonlinear), alpha, min_effect, method, seed)
+    parts = tuple(replace(part, rest=part.rest[source.kept]) for part in products)
+    return _fit(design, replace(source, expand=expansion, products=parts), options, progress)

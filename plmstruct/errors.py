@@ -38,13 +38,17 @@ def position_of(name: object, names: Sequence[str], argument: str) -> int:
     raise ValueError(f"{argument}: there is no column {name!r}.{hint}")
 
 
-def positions_of(chosen: Any, names: Sequence[str], argument: str) -> frozenset[int]:
-    """Positions of one name, several names or none."""
+def listed(chosen: Any) -> list[str]:
+    """One name, several or none, as a list."""
     if chosen is None:
-        return frozenset()
-    if isinstance(chosen, str) or not isinstance(chosen, Iterable):
-        chosen = [chosen]
-    return frozenset(position_of(name, names, argument) for name in chosen)
+        return []
+    return (
+        [str(chosen)] if isinstance(chosen, str) or not isinstance(chosen, Iterable) else [str(name) for name in chosen]
+    )
+
+
+def positions_of(chosen: Any, names: Sequence[str], argument: str) -> frozenset[int]:
+    return frozenset(position_of(name, names, argument) for name in listed(chosen))
 
 
 def check_choice(value: object, choices: Sequence[object], argument: str) -> None:

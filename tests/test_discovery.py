@@ -150,3 +150,31 @@ def test_same_call_same_answer_and_global_random_state_untouched(curved):
     pd.testing.assert_frame_equal(first.structure, second.structure)
     pd.testing.assert_frame_equal(first.hessian.norms, second.hessian.norms)
     np.testing.assert_equal(np.random.get_state(), before)  # noqa: NPY002
+
+
+def close_pair(seed, correlation, n=600):
+    rng = np.random.default_rng(seed)
+    a, other, c, noise = rng.standard_normal((4, n))
+    return pd.DataFrame({"a": a, "b": correlation * a + np.sqrt(1 - correlation**2) * other, "c": c}), noise
+
+
+@pytest.mark.parametrize("size", [0.25, 1.0])
+def test_curvature_between_close_columns_is_found_or_noted_and_is_no_interaction(size):
+    for seed in range(8):
+        X, noise = close_pair(seed, 0.99)
+        res = plmstruct.fit(X, size * X.a**2 + X.c + noise)
+        assert res.interactions == []
+        assert res.nonlinear or "too closely related" in " ".join(str(res.summary()).split())
+
+
+def test_a_factor_with_many_or_rare_levels_can_interact():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"x": rng.normal(size=4000), "f": np.append(rng.integers(30, size=3999), 30)})
+    res = plmstruct.fit(X, 2 * X.x * (X.f % 2) + rng.normal(size=4000), categorical="f")
+    assert res.interactions == [("x", "f")] and np.isfinite(res.average_effects()).all(axis=None)
+
+
+def test_a_dummy_placed_as_nonlinear_keeps_its_gradient(curved):
+    X = curved[0].assign(d=np.arange(300) % 2)
+    res = plmstruct.fit(X, curved[1] + 3 * X.d, nonlinear="d")
+    assert res.hessian.gradient(X)[:, 3] == pytest.approx(3, abs=0.2)

@@ -82,3 +82,30 @@ def test_bad_formulas_are_named(table, formula, options, message):
 def test_unseen_level_is_named(table):
     with pytest.raises(ValueError, match="south"):
         plmstruct.fit_formula("y ~ b + C(region)", table).predict(pd.DataFrame({"b": [0], "region": ["south"]}))
+
+
+def test_categorical_reaches_products_and_names_ignore_spaces(table):
+    declared = plmstruct.fit_formula("y ~ a * code + I(b**2)", table, categorical="code", linear=["I(b**2)"])
+    written = plmstruct.fit_formula("y ~ a * C(code) + I(b**2)", table, linear=["I(b ** 2)"])
+    np.testing.assert_allclose(declared.params, written.params)
+
+
+def test_lags_and_missing_indicators_see_the_gaps(table):
+    table.loc[::4, "a"] = np.nan
+    lagged = plmstruct.fit_formula("y ~ lag(a)", table, linear="lag(a)")
+    assert lagged.params.iloc[0] == pytest.approx(smf.ols("y ~ a.shift(1)", table).fit().params.iloc[1])
+    assert plmstruct.fit_formula("y ~ I(a.fillna(0)) + I(a.isna())", table).nobs == 300
+    assert plmstruct.fit_formula("y ~ I(a > 0)", table).nobs == 225
+
+
+def test_effects_include_written_products(table):
+    table["y"] += 2 * table.b * (table.region == "west")
+    plm = plmstruct.fit_formula("y ~ a + b * region", table, nonlinear=["b", "region"]).fit_plm(double_selection=False)
+
+    def mean(**settings):
+        return plm.predict(table.assign(**settings)).mean()
+
+    effects, inner = plm.average_effects().estimate, table.b.clip(table.b.min() + 1e-5, table.b.max() - 1e-5)
+    assert effects["b"] == pytest.approx((mean(b=inner + 1e-6) - mean(b=inner - 1e-6)) / 2e-6, rel=1e-3)
+    assert effects["region[T.west]"] == pytest.approx(mean(region="west") - mean(region="east"))
+    assert plm.partial_effect("b", [0, 1]).estimate.diff().iloc[1] == pytest.approx(mean(b=1) - mean(b=0))

@@ -55,9 +55,21 @@ def test_covariances_equal_statsmodels_on_the_explicit_design(cov_type, cov_kwds
     np.testing.assert_allclose(ours.conf_int(), full.conf_int()[:3], rtol=1e-8)
     np.testing.assert_allclose(ours.pvalues, full.pvalues[:3], rtol=1e-6)
     np.testing.assert_allclose(ours.normalized_cov_params, full.normalized_cov_params[:3, :3], rtol=1e-8)
-    for (
-        name
-    ) in ["rsquared", "rsquared_adj", "resid", "wresid", "fittedvalues", "df_resid", "df_model", "llf", "aic", "bic", "scale", "ess", "mse_model"]:
+    for name in [
+        "rsquared",
+        "rsquared_adj",
+        "resid",
+        "wresid",
+        "fittedvalues",
+        "df_resid",
+        "df_model",
+        "llf",
+        "aic",
+        "bic",
+        "scale",
+        "ess",
+        "mse_model",
+    ]:
         np.testing.assert_allclose(getattr(ours, name), getattr(full, name), rtol=1e-8, atol=1e-9, err_msg=name)
 
 
@@ -249,5 +261,27 @@ def test_errors_that_rest_on_few_clusters_are_flagged():
     X, y = data()
     with pytest.warns(plmstruct.PLMWarning, match="only 4 clusters"):
         plmstruct.fit(X, y, groups=YEAR).fit_plm()
-    with pytest.warns(plmstruct.PLMWarning, match="One cluster.*treated"):
+    with pytest.warns(plmstruct.PLMWarning, match="One or two clusters.*treated"):
         plmstruct.fit(X.assign(treated=1.0 * (FIRM == 3)), y, groups=FIRM).fit_plm()
+
+
+def test_a_discrete_variable_stays_tame_between_its_values():
+    table = sm.datasets.randhie.load_pandas().data
+    res = plmstruct.fit(table[["disea"]], table.mdvis)
+    assert res.predict(np.arange(58.0)).min() > -2 and res.predict(np.arange(58.0)).max() < table.mdvis.max()
+    rng = np.random.default_rng(0)
+    years = rng.integers(8, 22, 4000)
+    effect = plmstruct.fit(years, 0.1 * years + 0.5 * (years >= 16) + 0.5 * rng.normal(size=4000)).average_effects()
+    assert effect.estimate["x1"] == pytest.approx(0.1 + 0.5 / 14, abs=0.02)
+
+
+def test_dummies_of_a_clustering_spoil_no_standard_error():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"f": np.arange(1200) // 12, "t": np.arange(1200) % 12, "x": rng.normal(size=1200)})
+    table["y"] = table.x + rng.normal(size=1200)
+    dummies = plmstruct.fit_formula("y ~ x + C(t)", table, groups=["f", "t"], linear=["x", "t"])
+    absorbed = plmstruct.fit_formula("y ~ x", table, groups=["f", "t"], absorb="t")
+    assert dummies.bse["x"] == pytest.approx(absorbed.bse["x"], rel=0.02)
+    with pytest.warns(plmstruct.PLMWarning, match="One or two clusters"):
+        assert plmstruct.fit_formula("y ~ x + C(t)", table, groups="t").bse.iloc[1:].min() > 0.12
+    assert "h(x)" in str(plmstruct.fit_formula("I(y + x**2) ~ x", table, groups=["f", "t"]).summary())

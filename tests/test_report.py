@@ -70,7 +70,7 @@ def test_plots_keep_names_as_text(awkward):
 
 
 def test_missing_matplotlib_is_explained():
-    code = "import sys; sys.modules['matplotlib'] = None; import plmstruct; plmstruct.fit(list(range(20)), list(range(20))).plot()"
+    code = "import sys; sys.modules['matplotlib'] = None; import plmstruct; plmstruct.fit(range(20), range(20)).plot()"
     assert (
         "pip install matplotlib" in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
     )

@@ -70,7 +70,7 @@ def _as_days(column: pd.Series) -> Floats:
         column = column.dt.to_timestamp()
     if column.dtype.kind != "m":
         column = pd.to_datetime(column, utc=True) - pd.Timestamp(0, tz="UTC")
-    return (column / pd.Timedelta(days=1)).to_numpy(float, na_value=np.nan)
+    return (pd.to_timedelta(column) / pd.Timedelta(days=1)).to_numpy(float, na_value=np.nan)
 
 
 def _parse(value: Any) -> float | None:

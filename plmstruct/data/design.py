@@ -71,6 +71,16 @@ class Design:
 
 
 @dataclass(frozen=True)
+class ProductPart:
+    """The written product ``product`` is the variable ``parent``, or the dummy of its ``level``, times ``rest``."""
+
+    product: str
+    parent: str
+    level: Any
+    rest: Floats
+
+
+@dataclass(frozen=True)
 class Source:
     """Where a design came from: what it takes to label results, and to read further data the same way."""
 
@@ -81,6 +91,7 @@ class Source:
     incomplete_rows: int
     by_position: bool
     expand: Callable[[pd.DataFrame], pd.DataFrame] | None = field(default=None, repr=False)
+    products: tuple[ProductPart, ...] = ()
 
     def encode(self, X: Any) -> tuple[Floats, pd.Index]:
         """New rows as variables by rows, NaN where missing."""

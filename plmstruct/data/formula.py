@@ -6,7 +6,7 @@ import re
 import types
 from collections.abc import Mapping
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -17,12 +17,15 @@ from formulaic.transforms.contrasts import TreatmentContrasts
 from formulaic.utils.layered_mapping import LayeredMapping
 from formulaic.utils.stateful_transforms import stateful_eval
 
+from plmstruct.arrays import Floats
 from plmstruct.data import columns
 from plmstruct.data.columns import Variable
+from plmstruct.data.design import ProductPart
 from plmstruct.errors import position_of
 
 # A name in backticks, in Q(), or bare and neither an attribute nor called.
 _OPERAND = re.compile(r"""`([^`]+)`|Q\(['"](.+?)['"]\)|(?<![\w.'"])([^\W\d]\w*)\b(?!\s*\(|\s*=[^=])""")
+_SEES_GAPS = re.compile(r"\b(lag|shift|diff|rolling|[bf]fill|fillna|(is|not)(na|null)|isnan|nan_to_num)\(")
 
 
 def _as_factor(data: Any, contrasts: Any = None, *, levels: Any = None, fitting: bool) -> pd.Series:
@@ -40,10 +43,24 @@ def _as_factor(data: Any, contrasts: Any = None, *, levels: Any = None, fitting:
     return factor.cat.set_categories(sorted(order, key=lambda level: level != base))
 
 
-class Expansion:
-    """Turns a table into one column for each candidate; the first table fixes transforms' state and products' levels."""
+class _Piece(NamedTuple):
+    label: str
+    parent: str
+    level: Any
+    values: Floats
 
-    def __init__(self, formula: str, data: pd.DataFrame, namespace: Mapping[str, Any], reserved: list[str]) -> None:
+
+class Expansion:
+    """Turns a table into a column for each candidate. The first table fixes transforms' state and products' levels."""
+
+    def __init__(
+        self,
+        formula: str,
+        data: pd.DataFrame,
+        namespace: Mapping[str, Any],
+        reserved: list[str],
+        categorical: list[str],
+    ) -> None:
         if not isinstance(formula, str):
             raise TypeError(f"formula must be a string; got {type(formula).__name__}.")
         try:
@@ -87,7 +104,7 @@ class Expansion:
                 self._objects[name] = namespace[name]
         self._state: dict[str, Any] = {}
         self._in_products: dict[str, Variable] = {}
-        self.products: list[str] = []
+        self._categorical = categorical
         self._fitting = True
 
     def evaluate(self, expression: str, data: pd.DataFrame) -> pd.DataFrame:
@@ -97,10 +114,10 @@ class Expansion:
         data = data[inputs].reset_index(drop=True)
         if expression in self._lookups:
             return data
-        # Transforms see numbers as floats, and complete rows only: one NaN would spoil a mean.
         if not expression.startswith("C("):
             data = pd.DataFrame({name: _as_read(data[name], name) for name in inputs}, data.index)
-        complete = data.dropna()
+        # Most transforms see complete rows only: one NaN would spoil a mean, and NaN > 0 would pass for False.
+        complete = data if _SEES_GAPS.search(expression) else data.dropna()
         modules = {name: importlib.import_module(module) for name, module in self._modules.items()}
         layers = (
             LayeredMapping(dict(complete.items()), name="data"),
@@ -125,41 +142,49 @@ class Expansion:
             [expression] if table.shape[1] == 1 else [f"{expression}[{key}]" for key in table], axis=1
         )
 
-    def _product(self, term: tuple[str, ...], parts: dict[str, pd.DataFrame]) -> dict[str, Any]:
+    def _factors_of_product(self, term: tuple[str, ...], parts: dict[str, pd.DataFrame]) -> list[list[_Piece]]:
+        """For each factor of the term, the columns that it contributes."""
         choices = []
         for expression in term:
-            options: list[tuple[str, Any]] = []
-            for name, column in parts[expression].items():
-                if str(name) not in self._in_products:
-                    self._in_products[str(name)] = columns.read_covariate(column, str(name))[0]
-                variable = self._in_products[str(name)]
-                values = columns.encode(column, variable)
-                dummies = variable.linear_columns(values)
+            options: list[_Piece] = []
+            for name in parts[expression].columns:
+                column = parts[expression][name]
+                if name not in self._in_products:
+                    self._in_products[name] = columns.read_covariate(column, name, name in self._categorical)[0]
+                variable = self._in_products[name]
+                dummies = variable.linear_columns(columns.encode(column, variable))
                 # Without the rest of the product in the model, the reference level needs a column of its own.
                 if variable.levels and set(term) - {expression} not in map(set, self.terms):
-                    options += zip(
-                        (f"{name}[{level}]" for level in variable.levels), [1 - dummies.sum(axis=0), *dummies]
-                    )
+                    every = zip(variable.levels, [1 - dummies.sum(axis=0), *dummies])
+                    options += [_Piece(f"{name}[{level}]", name, level, values) for level, values in every]
                 else:
-                    options += zip(variable.labels, dummies)
+                    levels = variable.levels[1:] if variable.levels else [None]
+                    options += map(_Piece, variable.labels, itertools.repeat(name), levels, dummies)
             choices.append(options)
-        return {
-            ":".join(name for name, _ in pick): np.prod([values for _, values in pick], axis=0)
-            for pick in itertools.product(*choices)
-        }
+        return choices
 
-    def __call__(self, data: pd.DataFrame) -> pd.DataFrame:
-        parts = {
-            expression: self.evaluate(expression, data) for expression in dict.fromkeys(itertools.chain(*self.terms))
-        }
+    def expand(self, data: pd.DataFrame) -> tuple[pd.DataFrame, list[str], list[ProductPart]]:
+        """The candidates, those of them that are held linear, and what the products are made of."""
+        parts = {expression: self.evaluate(expression, data) for expression in set(itertools.chain(*self.terms))}
         table: dict[Any, Any] = {}
+        held: list[str] = []
         products = []
         for term in self.terms:
-            new = dict(parts[term[0]].items()) if len(term) == 1 else self._product(term, parts)
-            table |= new
-            products += [str(name) for name in new] if len(term) > 1 or len(new) > 1 else []
-        self.products, self._fitting = products, False
-        return pd.DataFrame(table, pd.RangeIndex(len(data)), copy=False).set_axis(data.index)
+            if len(term) == 1:
+                table |= dict(parts[term[0]].items())
+                held += list(parts[term[0]].columns) if parts[term[0]].shape[1] > 1 else []
+                continue
+            for pieces in itertools.product(*self._factors_of_product(term, parts)):
+                held.append(label := ":".join(piece.label for piece in pieces))
+                table[label] = np.prod([piece.values for piece in pieces], axis=0)
+                for piece in pieces:
+                    rest = np.prod([other.values for other in pieces if other is not piece], axis=0)
+                    products.append(ProductPart(label, piece.parent, piece.level, rest))
+        self._fitting = False
+        return pd.DataFrame(table, pd.RangeIndex(len(data)), copy=False).set_axis(data.index), held, products
+
+    def __call__(self, data: pd.DataFrame) -> pd.DataFrame:
+        return self.expand(data)[0]
 
 
 def _as_read(column: pd.Series, name: str) -> Any:

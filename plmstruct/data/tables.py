@@ -58,6 +58,8 @@ def as_frame(data: Any, argument: str) -> pd.DataFrame:
         return data
     if _is_foreign(data):
         return pd.DataFrame(_foreign_frame(data, argument))
+    if isinstance(data, Mapping) and all(map(np.isscalar, data.values())):
+        return pd.DataFrame([data])
     if isinstance(data, pd.Series | pd.Index | pd.api.extensions.ExtensionArray | Mapping):
         return pd.DataFrame(data.to_frame(index=False) if isinstance(data, pd.Index) else data)
     return _array_frame(data, argument)

@@ -29,7 +29,10 @@ def _settle(
             fit, model, screened = screen(search, proposal, refuted)
     supports, screens = dict(earlier), _SCREENS_AFTER_REFUTAL
     while True:
-        supports |= (found := confirm(search, model, supports))
+        found = confirm(search, model, supports)
+        # A later failure for want of evidence must not hide an earlier one for want of attribution.
+        unclear = {claim for claim, old in supports.items() if old.rivals and old.p_value > search.alpha}
+        supports |= {claim: new for claim, new in found.items() if claim not in unclear or new.p_value <= search.alpha}
         failed = [claim for claim, support in found.items() if support.p_value > search.alpha]
         if not failed:
             return model, supports, screened
@@ -55,12 +58,21 @@ def find_adaptively(search: Search) -> Finding:
     for term, p_value in (*evidence, *screened.items()):
         for v in p_values.keys() & set(term) - nonlinear:
             p_values[v] = min(p_values[v], p_value if p_value > search.alpha else 1.0)
-    for v in p_values:
+    for v in nonlinear - search.forced:
+        p_values[v] = supports[v,].p_value
+    for (v, *other), support in supports.items():
+        strangers = support.rivals - set(support.term)
+        if other or not support.rivals or (strangers or support.rivals) & nonlinear:
+            continue
         if v in nonlinear:
-            p_values[v] = supports[v,].p_value
-        elif (v,) in supports and (rivals := supports[v,].rivals) and not rivals & nonlinear:
-            listed = ", ".join(names[other] for other in sorted(rivals | {v}))
-            notes.append(f"There is curvature among {listed}, but they are too closely related to tell whose it is.")
+            rivals = " or ".join(names[w] for w in sorted(strangers or support.rivals))
+            notes.append(f"The interaction of {names[v]} could also be that of {rivals}; {names[v]} fits best.")
+        else:
+            involved = sorted(support.rivals | set(support.term))
+            notes.append(
+                f"There is curvature among {', '.join(names[w] for w in involved)}, but they are too closely related "
+                "to tell whose it is. To model it, name the variables in nonlinear=."
+            )
     if any(
         p_value <= search.alpha and not nonlinear >= set(term) and (term[0],) not in supports
         for term, p_value in screened.items()

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 
@@ -11,7 +12,6 @@ from plmstruct.discovery.search import Search
 from plmstruct.sieve.controls import find_controls, holds
 from plmstruct.sieve.dictionary import MAX_ORDER, Model, Term, cliques, connected_groups, edges, members, neighbours
 
-_BEYOND_DOUBT = 1e-15  # a classical p-value that no term too faint to be selected could have lent
 _SETTLED = 1e-8  # an adjusted p-value that later changes to the model will not overturn
 
 
@@ -22,7 +22,8 @@ class Support:
     p_value: float
     term: Term = ()
     curves: bool = False  # whether the variable's own curve would do as evidence
-    rivals: frozenset[int] = frozenset()  # variables whose curvature would explain the same pattern
+    rivals: frozenset[int] = frozenset()  # the variables of terms that would explain the same pattern as well
+    pattern_p_value: float = 1.0  # that there is a pattern, whoever's it is
 
 
 def _blocks_around(model: Model, claim: Term) -> list[Term]:
@@ -42,18 +43,19 @@ class _Trial:
         fit = search.fit(self.null)
         self.probes = probe(fit, list(({claim: 2} | requests).items()))
         self.probes += probe(fit, [(block, MAX_ORDER) for block in _blocks_around(model, claim)], claim)
-        self._tested: dict[Probe, Support] = {}
+        self._p_value, self._attributed = cache(Probe.p_value), cache(self._attribute)
 
     def _share(self, test: Probe, shares: Shares) -> float:
         if test.block_holding is None:
             return shares.of(test.term)
         return shares.of(self.claim if len(self.claim) == 2 else test.term) / 2
 
-    def _test(self, test: Probe) -> Support:
-        p_value = test.p_value(1.0)
-        if test.bound < _BEYOND_DOUBT or p_value > 4 * self.search.alpha:
-            return Support(p_value, test.term)
-        # Curvature that the model misses leaks into the terms that correlate with it, so control for those.
+    def _attribute(self, test: Probe) -> tuple[float, frozenset[int]]:
+        """The test given the terms that correlate with its pattern, and the variables in those terms.
+
+        Curvature that the model misses leaks into such terms. The search is paid for by the first test, which shows
+        that there is a pattern; this one, that it is the claim's, needs no further adjustment.
+        """
         size, full = test.sizes[test.level - 1], test.fit.extend(test.columns)
         pattern = test.effects[:size] @ test.basis[:size]
         functional = self.search.sample.gram(full.columns[:0], full.columns) @ pattern
@@ -62,13 +64,11 @@ class _Trial:
             full, self.null, functional[None], shelves, lambda terms: holds(terms, self.claim)
         )
         if controlled is full:
-            return Support(p_value, test.term)
-        retests = probe(
-            test.fit.extend(controlled.columns[len(full.columns) :]), [(test.term, len(test.sizes))], test.block_holding
-        )
-        retested = min((retest.p_value(1.0) for retest in retests), default=1.0)
-        rivals = members(grown.keys() - self.null.keys()) - set(self.claim) if p_value < _SETTLED else set()
-        return Support(retested, test.term, rivals=frozenset(rivals))
+            return 0.0, frozenset()
+        given = test.fit.extend(controlled.columns[len(full.columns) :])
+        retests = probe(given, [(test.term, len(test.sizes))], test.block_holding)
+        rivals = members(term for term in grown if grown[term] != self.null.get(term))
+        return min([1.0, *(retest.p_value(1.0) for retest in retests)]), frozenset(rivals)
 
     def bound(self, shares: Shares) -> float:
         return min((test.bound / self._share(test, shares) for test in self.probes), default=np.inf)
@@ -77,13 +77,16 @@ class _Trial:
         best = Support(np.inf)
         for test in sorted(self.probes, key=lambda test: test.bound / self._share(test, shares))[:4]:
             share = self._share(test, shares)
-            if test.bound / share >= min(best.p_value, 1.0) or best.p_value < _SETTLED:
+            if test.bound / share >= min(best.p_value, 1.0) or best.p_value < _SETTLED or best.rivals:
                 break
-            if test not in self._tested:
-                self._tested[test] = self._test(test)
-            found = self._tested[test]
-            if found.p_value / share < best.p_value:
-                best = replace(found, p_value=found.p_value / share)
+            found = Support(self._p_value(test, 1.0) / share, test.term)
+            if found.p_value <= self.search.alpha:
+                attributed, rivals = self._attributed(test)
+                unclear = rivals if attributed > self.search.alpha else frozenset()
+                found = Support(
+                    max(found.p_value, attributed), test.term, rivals=unclear, pattern_p_value=found.p_value
+                )
+            best = min(best, found, key=lambda support: support.p_value)
         alone = [test.bound / shares.of(self.claim) for test in self.probes if test.term == self.claim]
         return replace(best, curves=min(alone, default=np.inf) <= self.search.alpha)
 
@@ -120,6 +123,15 @@ def confirm(search: Search, model: Model, earlier: dict[Term, Support]) -> dict[
     found = _step_down(
         search, model, [(v,) for v in variables], settled, lambda known: Shares(count, members(known) | search.forced)
     )
+    # A variable that is shown to interact needs a partner, so the best of several close ones stays.
+    needed = members(
+        support.term for support in found.values() if support.p_value <= search.alpha and not support.curves
+    )
+    found |= {
+        claim: replace(old, p_value=old.pattern_p_value)
+        for claim, old in found.items()
+        if old.rivals and claim[0] in needed
+    }
     if any(support.p_value > search.alpha for support in found.values()):
         return found
     known = search.nonlinear(model)

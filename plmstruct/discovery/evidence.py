@@ -12,6 +12,7 @@ from scipy import special
 
 from plmstruct.arrays import Floats, Ints
 from plmstruct.data.design import Design
+from plmstruct.kernels.gram import whitener_of
 from plmstruct.sieve.blocks import cluster_sums
 from plmstruct.sieve.dictionary import Term
 from plmstruct.sieve.regression import Regression
@@ -20,6 +21,7 @@ from plmstruct.sieve.scan import LEVEL_SHARES
 MIN_IMPLIED_CLUSTERS = 20
 _SWALLOWED_NOISE = 5.0  # in variances of one direction
 _MAX_TESTED_COLUMNS = 70
+_ENOUGH_ROWS = 200
 _BATCH_COLUMNS = 96
 _NEGLIGIBLE_LEVERAGE = 0.002
 
@@ -29,12 +31,25 @@ def clusters_for_tests(design: Design) -> tuple[Ints, ...]:
     return design.groups or tuple(codes for codes in design.clusters if codes.max() + 1 >= MIN_IMPLIED_CLUSTERS)
 
 
-def _robust_p_value(fit: Regression, directions: Floats, effects: Floats) -> float:
+def _evened_out(fit: Regression, directions: Floats) -> Floats:
+    """Orthonormal directions near these, in which rows of high leverage count for less.
+
+    A product of several variables is large in a few rows only, and a test along it has only their errors to go by.
+    """
+    own = np.einsum("ki,ki->i", directions, directions)
+    effective_rows = len(directions) ** 2 / (own @ own)
+    if effective_rows > min(_ENOUGH_ROWS, len(own) / 3.5) or fit.sample.absorber:
+        return directions
+    evened = fit.project_out(directions / np.sqrt(1 + own / (1.5 * own.mean())))
+    return whitener_of(evened @ evened.T, np.full(len(evened), 1e-12)) @ evened
+
+
+def _robust_p_value(fit: Regression, directions: Floats, effects: Floats, evened: Floats) -> float:
     """The explained sum of squares over its sandwich expectation, referred to an F law with matched moments.
 
     Unlike a Wald test it inverts no estimated matrix, so it keeps its level and its power with many directions and few
     rows or clusters. Where a few rows carry the directions, the denominator has few degrees of freedom, so that no
-    curve rests on one point.
+    curve rests on one point. The errors are those left by ``directions``; the test runs along ``evened``.
     """
     sample, size = fit.sample, len(effects)
     clusters = clusters_for_tests(sample.design)
@@ -42,6 +57,7 @@ def _robust_p_value(fit: Regression, directions: Floats, effects: Floats) -> flo
     leverage = fit.leverage if fit.rank > _NEGLIGIBLE_LEVERAGE * sample.n else fit.rank / sample.n
     own, fitted = np.einsum("ki,ki->i", directions, directions), effects @ directions
     error = (fit.residual - fitted) / np.sqrt(np.maximum(1 - absorbed / sample.n - leverage - own, 1e-3))
+    directions, effects, own = evened, evened @ fit.residual, np.einsum("ki,ki->i", evened, evened)
 
     total, numerator_df, denominator_df = 1e-300, np.inf, np.inf
     for which, codes in enumerate(clusters or (None,)):  # adding the variances of two clusterings errs on the safe side
@@ -111,11 +127,11 @@ class Probe:
         levels = [j for j in sorted({0, 1, self.level - 1}) if j < self.level and self.classical[j] <= cutoff]
         fit, sample = self.fit, self.fit.sample
         directions = sample.combine(np.concatenate([fit.columns, self.columns]), self.basis[: self.sizes[levels[-1]]])
-        best = np.inf
+        best, evened = np.inf, _evened_out(fit, directions)
         for j in reversed(levels):
             if self.classical[j] < best:
                 size = self.sizes[j]
-                robust = _robust_p_value(fit, directions[:size], self.effects[:size])
+                robust = _robust_p_value(fit, directions[:size], self.effects[:size], evened[:size])
                 best = min(best, max(robust / LEVEL_SHARES[j], self.classical[j]))
         return best
 
@@ -130,9 +146,9 @@ def probe(fit: Regression, requests: Sequence[tuple[Term, int]], block_holding: 
     waiting = []
     for term, level in requests:
         ladder = dictionary.ladder(term) if block_holding is None else dictionary.block(term, block_holding)
-        ends = ladder.ends[1 : 1 + min(level, len(LEVEL_SHARES))]
-        if ends := tuple(end for end in ends if end <= most or end == ends[0] <= fit.df // 2):
-            waiting.append((term, ladder.columns[: ends[-1]], np.array(ends)))
+        asked = ladder.ends[1 : 1 + min(level, len(LEVEL_SHARES))]
+        if affordable := [end for end in asked if end <= most or end == asked[0] <= fit.df // 2]:
+            waiting.append((term, ladder.columns[: affordable[-1]], np.array(affordable)))
     while waiting:
         count = max(int((np.cumsum([len(columns) for _, columns, _ in waiting]) <= _BATCH_COLUMNS).sum()), 1)
         batch, waiting = waiting[:count], waiting[count:]

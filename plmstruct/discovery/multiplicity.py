@@ -32,8 +32,8 @@ class Shares:
     def __init__(self, candidates: int, known: Collection[int], known_edges: Iterable[Term] = ()) -> None:
         self.known, self.linked = set(known), neighbours(known_edges)
         orders = range(MAX_ORDER + 1)
-        counts = np.outer(*([float(math.comb(n, k)) for k in orders] for n in (candidates - len(known), len(known))))
-        self._table = _CLASS_SHARES / np.maximum(counts, 1)
+        new, old = ([float(math.comb(n, k)) for k in orders] for n in (candidates - len(known), len(known)))
+        self._table = _CLASS_SHARES / np.maximum(np.outer(new, old), 1)
 
     def of_terms(self, terms: Ints) -> Floats:
         """For many terms of one order."""

@@ -53,9 +53,12 @@ class Search:
         at a level high enough to take over what a shared term explained on their behalf.
         """
         reduced = {term: level for term, level in model.items() if not set(claim) <= set(term)}
+        bases = self.sample.dictionary.bases
         for term in model.keys() - reduced.keys():
             for part in subterms(term):
                 if len(part) == len(term) - 1 and not set(claim) <= set(part):
-                    level = min(model[term] + 1, 5) if len(part) == 1 else min(model[term], 2)
+                    level = (
+                        min(max(model[term] + 1, 3 + bases[part[0]].line), 5) if len(part) == 1 else min(model[term], 2)
+                    )
                     reduced[part] = min(max(reduced.get(part, 0), level), self.sample.dictionary.ladder(part).top)
         return {term: level for term, level in reduced.items() if level}

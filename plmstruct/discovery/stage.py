@@ -27,7 +27,7 @@ def _variance_shares(search: Search, model: Model, claims: list[Term]) -> dict[T
     shares = {}
     for claim in claims:
         rest = search.fit({term: level for term, level in model.items() if not set(claim) <= set(term)})
-        shares[claim] = max(rest.rss - full.rss * rest.df / full.df, 0.0) / total
+        shares[claim] = max(rest.rss - full.rss * rest.df / full.df, 0.0) / float(total)
     return shares
 
 
@@ -40,7 +40,7 @@ def _drop_small_effects(search: Search, model: Model, least: float) -> tuple[Mod
         small = {claim: share for claim, share in shares.items() if share < least and claim[0] not in search.forced}
         if least and not small:
             for pair, share in _variance_shares(search, model, sorted(edges(model))).items():
-                ends = [(v,) for v in pair if v not in search.forced]
+                ends: list[Term] = [(v,) for v in pair if v not in search.forced]
                 # Small interactions stay where it is their sum that makes a variable matter.
                 if (
                     share < least
@@ -91,7 +91,7 @@ def discover(design: Design, options: Options) -> tuple[Sample, Verdict]:
         search, model if model == finding.model else refine(search.fit(model), model)[1], options.min_effect
     )
     reasons = dict.fromkeys(range(len(design.variables)), "test" if options.method == "adaptive" else "path")
-    reasons |= {v: "many levels" for v in regressors if dictionary.widths[v] and not dictionary.depths[v]}
+    reasons |= {v: "rare levels" for v in regressors if not dictionary.depths[v]}
     reasons |= dict.fromkeys(reasons.keys() - regressors, "derived")
     reasons |= dict.fromkeys(members(model) - members(kept), "min_effect") | dict.fromkeys(placed, "user")
     nonlinear = frozenset(members(kept) | {v for v in options.forced if dictionary.widths[v]})

@@ -135,4 +135,4 @@ class HessianResults:
         return out
 
     def __repr__(self) -> str:
-        return f"<HessianResults: nonlinear={self.nonlinear}, interactions={self.interactions}, converged={self.converged}>"
+        return f"<HessianResults: nonlinear={self.nonlinear}, interactions={self.interactions}>"

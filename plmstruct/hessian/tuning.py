@@ -3,10 +3,13 @@
 import numpy as np
 
 from plmstruct.arrays import Floats, Ints
+from plmstruct.data.design import compact
 from plmstruct.hessian.problem import Problem
 
 GRID_STEPS = 16
 _SPLITS = 3
+_TUNING_ROWS = 8_000
+_TUNING_UNITS = 100
 _NOISE_DRAWS = 2
 _NOISE_MARGIN = 2.0
 _LEAST_AGREEMENT = 0.4
@@ -33,9 +36,14 @@ def _kappa(left: Floats, right: Floats, above_noise: Floats) -> Floats:
 
 def stable_penalty(problem: Problem, clusters: Ints | None, rng: np.random.Generator) -> float:
     """The least penalty with nearly the best agreement, or one that leaves no Hessian if nothing is stable."""
-    grid, variables = problem.grid(GRID_STEPS), np.unique(problem.space.owners)
     units = np.arange(len(problem.data.y)) if clusters is None else clusters
     count = units.max() + 1
+    # Every split costs a pass over the pairs, so large data are tuned on some of their rows or clusters.
+    if (kept := max(count * _TUNING_ROWS // len(units), _TUNING_UNITS)) < count // 2:
+        rows = np.flatnonzero((rng.permutation(count) < kept)[units])
+        part = problem.on_rows(rows)
+        return stable_penalty(part, compact(units[rows]), rng) / part.lambda_max * problem.lambda_max
+    grid, variables = problem.grid(GRID_STEPS), np.unique(problem.space.owners)
     flips = (rng.choice([-1.0, 1.0], count)[units] for _ in range(_NOISE_DRAWS))
     noise = _NOISE_MARGIN * max(problem.on_noise(signs).lambda_max for signs in flips)
     if problem.lambda_max <= noise:

@@ -30,6 +30,7 @@ class Covariance:
     kind: str
     keywords: dict[str, Any] = field(default_factory=dict)
     clusters: tuple[Ints, ...] = ()
+    is_default: bool = False  # our cluster default, which need not equal statsmodels
 
     @classmethod
     def of(
@@ -59,7 +60,7 @@ class Covariance:
             raise ValueError("cov_type='cluster' needs groups: pass groups= to fit, or cov_kwds={'groups': ...}.")
         if keywords.setdefault("jackknife", cov_type is None and len(clusters) == 1) and len(clusters) > 1:
             raise ValueError("cov_kwds: the jackknife needs one-way groups.")
-        return cls(kind, keywords, clusters)
+        return cls(kind, keywords, clusters, is_default=cov_type is None)
 
     @property
     def jackknife(self) -> bool:
@@ -110,5 +111,7 @@ class Covariance:
         sums = [cluster_sums(influence, codes) for codes in (first, second, cells)]
         parts = [self.cluster_factor(part.shape[1]) * part @ part.T for part in sums]
         covariance = parts[0] + parts[1] - parts[2]
-        # With few clusters the difference can fail to be a variance; the sum of the first two is always one.
-        return covariance if (covariance.diagonal() > 0).all() else np.asarray(parts[0] + parts[1])
+        # The difference can fail to be a variance, as for dummies of one clustering; the sum is always one.
+        failed = np.flatnonzero(covariance.diagonal() <= 0)
+        covariance[failed, failed] += parts[2][failed, failed]
+        return covariance

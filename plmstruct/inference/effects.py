@@ -4,11 +4,12 @@ Every column is linear in each variable's slots. So a derivative, a contrast or 
 the same product with that variable's slots replaced.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from plmstruct.arrays import Floats, Ints
+from plmstruct.data.design import ProductPart
 from plmstruct.inference.model import IdentifiedModel
 from plmstruct.sieve.basis import NumericBasis
 from plmstruct.sieve.blocks import Block, sum_over
@@ -17,10 +18,14 @@ from plmstruct.sieve.dictionary import multiply_slots
 _STEP = 1e-4  # in standard deviations
 
 
-class Dependence:
-    """How the fitted function depends on one variable: its slots, each with a multiplier made of the other variables."""
+def _always(value: Floats) -> Callable[[Floats], Floats]:
+    return lambda _: value
 
-    def __init__(self, model: IdentifiedModel, variable: int) -> None:
+
+class Dependence:
+    """How the fitted function depends on one variable: its slots, each times functions of the others."""
+
+    def __init__(self, model: IdentifiedModel, variable: int, products: Sequence[ProductPart]) -> None:
         self.model, self.variable = model, variable
         dictionary = model.sample.dictionary
         self.basis = dictionary.bases[variable]
@@ -30,6 +35,16 @@ class Dependence:
         self.slot_of: Ints = factors[own] - dictionary.linear_start[variable]
         self.others = np.where(own, 0, factors)[self.columns].astype(np.int32)
         self.others = np.ascontiguousarray(np.sort(self.others)[:, ::-1])
+        own_variable, labels = model.sample.design.variables[variable], [slope.label for slope in model.slopes]
+        self.levels = own_variable.levels
+        self.products = [
+            (part, model.slope_functionals[labels.index(part.product)])
+            for part in products
+            if part.parent == own_variable.name and part.product in labels
+        ]
+
+    def _in_product(self, part: ProductPart, x: Floats) -> Floats:
+        return x if self.levels is None else 1.0 * np.array([self.levels[int(code)] == part.level for code in x])
 
     def slots_at(self, x: Floats) -> Floats:
         """For each of the columns, the variable's own factor at these values."""
@@ -81,11 +96,21 @@ class Dependence:
 
     def average_effects(self, sampling: Floats) -> Floats:
         """The average derivative, or each level's average contrast with the reference."""
+        codes = np.arange(self.basis.width + 1.0)
         if isinstance(self.basis, NumericBasis):
-            return self.spread(self.average(self._slopes_at, sampling[0])[None])
-        levels = self.slots_at(np.arange(self.basis.width + 1))
-        contrasts = (levels[:, 1:] - levels[:, :1]).T[:, :, None]
-        return self.spread(np.array([self.average(lambda _, c=c: c, row) for c, row in zip(contrasts, sampling)]))  # type: ignore[misc]
+            functionals = self.spread(self.average(self._slopes_at, sampling[0])[None])
+        else:
+            levels = self.slots_at(codes)
+            contrasts = (levels[:, 1:] - levels[:, :1]).T[:, :, None]
+            functionals = self.spread(np.array([self.average(_always(c), row) for c, row in zip(contrasts, sampling)]))
+        weights = self.model.sample.design.weights
+        for part, slope in self.products:
+            steps = self._in_product(part, codes[1:]) - self._in_product(part, codes[:1])
+            mean = np.average(part.rest, weights=weights)
+            functionals += np.outer(steps, mean * slope)
+            deviations = (part.rest - mean) * (1.0 if weights is None else weights) / len(part.rest)
+            sampling[: len(steps)] += np.outer(steps, (slope @ self.model.fit.coefficients) * deviations)
+        return functionals
 
     def profile(self, grid: Floats) -> tuple[Floats, Floats]:
         """The partial dependence on ``grid`` as ``loadings @ functionals``, with as few functionals as slots.
@@ -104,5 +129,10 @@ class Dependence:
         else:
             origin = self.slots_at(np.zeros(1))[:, 0]
         slots, first = np.unique(self.slot_of, return_index=True)
-        functionals = self.spread((self.slot_of == slots[:, None]) * self.average(lambda _: np.ones(1)))
-        return (self.slots_at(grid) - origin[:, None])[first].T, functionals
+        functionals = self.spread((self.slot_of == slots[:, None]) * self.average(_always(np.ones(1))))
+        loadings = (self.slots_at(grid) - origin[:, None])[first]
+        centre = 0.0 if self.levels else np.average(design.values[self.variable], weights=design.weights)
+        for part, slope in self.products:
+            loadings = np.vstack([loadings, self._in_product(part, grid) - self._in_product(part, np.array([centre]))])
+            functionals = np.vstack([functionals, np.average(part.rest, weights=design.weights) * slope])
+        return loadings.T, functionals

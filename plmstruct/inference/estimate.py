@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from plmstruct.arrays import Floats, Ints
+from plmstruct.arrays import Floats, Ints, Mask
 from plmstruct.inference.covariance import Covariance
 from plmstruct.inference.model import IdentifiedModel
 from plmstruct.kernels.groups import jackknife_residuals
@@ -17,6 +17,7 @@ from plmstruct.sieve.dictionary import RESPONSE
 from plmstruct.sieve.regression import Regression
 
 _FITTED_EXACTLY = 1e-7
+_LONE_CLUSTERS = 0.45  # sum of the squared shares of the clusters in an estimate
 
 
 @dataclass(frozen=True)
@@ -24,8 +25,7 @@ class Estimates:
     values: Floats
     covariance: Floats
     unscaled: Floats  # the covariance under errors that are independent with variance one
-    concentration: Floats  # sum of squared shares of the clusters in each estimate: 1 if one cluster carries it
-    controls: dict[int, int]  # how many columns each variable's estimates were given
+    lone: Mask  # whether one or two clusters carry the estimate
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ def _residual_scores(
     sample, typical = fit.sample, np.sqrt(fit.rss / fit.df)
     if covariance.kind == "nonrobust":
         return np.full(len(residual), typical)
-    spare = 1 - sum(np.einsum("ki,ki->i", part, part) for part in basis)
+    spare = 1 - np.add(*(np.einsum("ki,ki->i", part, part) for part in basis))
     if covariance.leverage_power and sample.absorber:
         spare = spare - sample.absorber.leverage[block.rows]
     if covariance.jackknife:
@@ -53,7 +53,7 @@ def _residual_scores(
         jackknife_residuals(np.ascontiguousarray(np.vstack(basis).T), block.bounds, residual)
         corrected = residual * np.sqrt(sample.n / (sample.n - outside))
     else:
-        corrected = residual * np.sqrt(covariance.row_factor(sample.n, fit.df))
+        corrected = residual * np.sqrt(covariance.row_factor(sample.n, fit.df + sample.absorbed - outside))
         if covariance.leverage_power:
             corrected /= np.maximum(spare, _FITTED_EXACTLY) ** covariance.leverage_power
     # A row that is fitted exactly, such as a level seen once, has an error all the same.
@@ -89,7 +89,9 @@ def estimate(
         values[at] = groups[-1].directions @ fit.effects
 
     clusters = covariance.clusters[0] if covariance.clusters else None
-    outside = sample.absorber.rank_outside(covariance.clusters[0]) if sample.absorber and covariance.jackknife else 0
+    outside = sample.absorbed  # effects nested in clusters use up none of the variation between them
+    if sample.absorber and (covariance.jackknife or covariance.is_default):
+        outside = min(map(sample.absorber.rank_outside, covariance.clusters))
     if covariance.leverage_power and sample.absorber:
         _ = sample.absorber.leverage  # before the threads start
     if sampling is not None and covariance.jackknife and clusters is not None:
@@ -125,6 +127,8 @@ def estimate(
         total *= covariance.cluster_factor(covariance.counts[0])
     elif sampling is not None and covariance.kind == "nonrobust":
         total += sampling @ sampling.T
-    concentration = masses / np.maximum(unscaled.diagonal() ** 2, 1e-300)
-    counts = {v: len(columns) for v, columns in controls.items()}
-    return Estimates(values, total, unscaled / sample.y_scale**2, concentration, counts)
+    lone = masses > _LONE_CLUSTERS * unscaled.diagonal() ** 2
+    if covariance.is_default:  # one or two clusters fit such an estimate exactly, and their errors cancel
+        at = np.flatnonzero(lone)
+        total[at, at] = np.maximum(total[at, at], unscaled[at, at] * base.rss / base.df)
+    return Estimates(values, total, unscaled / sample.y_scale**2, lone)

@@ -125,7 +125,7 @@ class IdentifiedModel:
         barred = np.zeros(len(self.sample.design.variables), dtype=bool)
         barred[[variable, family]] = True
         return find_controls(
-            self._pilot_fit, self.terms, functionals, catalogue.shelves, lambda terms: barred[terms].any(axis=1)
+            self._pilot_fit, self.terms, functionals, catalogue.shelves, lambda terms: barred[terms].max(axis=1)
         )[0]
 
     def _catalogue(self, excluded: set[int]) -> Catalogue:
@@ -138,7 +138,8 @@ class IdentifiedModel:
 
     def controls(self, functionals: dict[int, Floats]) -> dict[int, Ints]:
         """For each variable's estimates, the further columns to control for. None of them involves that variable."""
-        base, products = self._pilot_fit, set()
+        base = self._pilot_fit
+        products: set[int] = set()
         searched = {}
         for v, rows in functionals.items():  # of a factor's many levels, the best measured
             precision = np.argsort(np.square(rows @ base.whitener.T).sum(axis=1), kind="stable")

@@ -47,7 +47,7 @@ class PLMResults(RegressionResults):
         sample, labels = identified.sample, [slope.label for slope in identified.slopes]
         owners = np.array([slope.variable for slope in identified.slopes], dtype=int)
         self._slopes = self._estimate(identified.slope_functionals, owners)
-        self.params = pd.Series(self._slopes.values, labels, dtype=float)
+        self.params: Any = pd.Series(self._slopes.values, labels, dtype=float)
         self.cov_params_default, self.normalized_cov_params = self._slopes.covariance, self._slopes.unscaled
         self.cov_type, self.cov_kwds, self.use_t, self.k_constant = covariance.kind, dict(covariance.keywords), True, 1
         self.df_resid, self.df_model = float(identified.fit.df), float(sample.n - identified.fit.df - 1)
@@ -70,9 +70,9 @@ class PLMResults(RegressionResults):
             notes.append(
                 f"Standard errors rest on only {count} clusters. If rows are independent, use fit_plm(cov_type='HC3')."
             )
-        elif lone := [str(label) for label in self.params.index[self._slopes.concentration > 0.6]]:
+        elif lone := [str(label) for label in self.params.index[self._slopes.lone]]:
             notes.append(
-                f"One cluster carries nearly all the information on {', '.join(lone)}: the standard error is unreliable."
+                f"One or two clusters carry the evidence on {', '.join(lone)}: the standard error is unreliable."
             )
         return notes
 
@@ -129,12 +129,15 @@ class PLMResults(RegressionResults):
         )
 
     def _with_plain_params(self) -> "PLMResults":
+        """statsmodels' tests expect an array."""
         plain = copy.copy(self)
         plain.params = self._slopes.values
         return plain
 
+    def t_test(self, *arguments: Any, **keywords: Any) -> Any:
+        return RegressionResults.t_test(self._with_plain_params(), *arguments, **keywords)
+
     def wald_test(self, *arguments: Any, **keywords: Any) -> Any:
-        """As in statsmodels, which expects an array of parameters here; ``f_test`` calls it."""
         return RegressionResults.wald_test(self._with_plain_params(), *arguments, **keywords)
 
     @property
@@ -194,7 +197,7 @@ class PLMResults(RegressionResults):
         return fit_plm(self._identified, self._source, cov_type, kwargs, self.double_selection)
 
     def predict(self, exog: Any = None) -> Any:
-        """Predictions without absorbed effects: a Series for pandas input, else an array; NaN where a value is missing."""
+        """Without absorbed effects. A Series for pandas input, else an array; NaN where a value is missing."""
         identified, dictionary = self._identified, self._identified.sample.dictionary
         with serial_blas():
             if exog is None:
@@ -204,7 +207,7 @@ class PLMResults(RegressionResults):
             values = values if complete.all() else values.compress(complete, axis=1)
             for v in sorted(identified.verdict.nonlinear):
                 self._check_range(dictionary.bases[v], values[v], self._source.variables[v].name)
-            out = np.full(len(complete), np.nan)
+            out = np.full(len(index), np.nan)
             out[complete] = identified.predict(values)
         return pd.Series(out, index) if isinstance(exog, pd.DataFrame) else out
 
@@ -230,12 +233,15 @@ class PLMResults(RegressionResults):
         with identified.sample.lock, serial_blas():
             starts = np.searchsorted(owners, nonlinear)
             functionals = np.vstack(
-                [Dependence(identified, v).average_effects(sampling[at:]) for v, at in zip(nonlinear, starts)]
+                [
+                    Dependence(identified, v, self._source.products).average_effects(sampling[at:])
+                    for v, at in zip(nonlinear, starts)
+                ]
             )
             estimable = identified.fit.is_estimable(functionals)
         found = self._estimate(functionals, owners, sampling)
         for label in labels[~estimable]:
-            warn(f"{label} has no average effect: its linear part is collinear with other columns or absorbed effects.")
+            warn(f"{label} has no average effect: it is collinear or absorbed, or has an empty cell with a partner.")
         return (
             np.where(estimable, found.values, np.nan),
             np.where(estimable, np.sqrt(found.covariance.diagonal()), np.nan),
@@ -254,7 +260,7 @@ class PLMResults(RegressionResults):
         identified = self._identified
         v = position_of(name, identified.sample.design.names, "name")
         variable, basis = self._source.variables[v], identified.sample.dictionary.bases[v]
-        dependence = Dependence(identified, v)
+        dependence = Dependence(identified, v, self._source.products)
         if not len(dependence.columns):
             raise ValueError(f"{name!r} has no estimate; see the attribute unidentified.")
         if isinstance(basis, NumericBasis):
@@ -324,10 +330,10 @@ for _type in ("HC0", "HC1", "HC2", "HC3"):
     setattr(PLMResults, f"{_type}_se", _under(_type, "bse"))
     setattr(PLMResults, f"cov_{_type}", _under(_type, "cov_params"))
 
-# Inherited attributes that need only what is defined above. Any other refuses, so that a new one in statsmodels does too.
+# Inherited attributes that need only what is defined above. Any other refuses, a new one in statsmodels included.
 _INHERITED = {
     *("aic", "bic", "ess", "info_criteria", "mse_model", "mse_resid", "mse_total", "rsquared", "rsquared_adj"),
-    *("t_test", "f_test", "save", "load", "use_t", "normalized_cov_params"),
+    *("f_test", "save", "load", "use_t", "normalized_cov_params"),
 }
 for _name in set(dir(RegressionResults)) - _INHERITED - vars(PLMResults).keys():
     if not _name.startswith("_"):

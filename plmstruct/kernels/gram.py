@@ -32,6 +32,12 @@ def whiten(gram: Floats, floor: Floats, out: Floats) -> None:
                     row[i] -= step * earlier[i]
 
 
+def whitener_of(gram: Floats, floor: Floats) -> Floats:
+    out = np.zeros(gram.shape)
+    whiten(np.ascontiguousarray(gram), floor, out)
+    return out
+
+
 @kernel
 def _eliminate(gram: Floats, pivot: int, first: int) -> None:
     source = gram[pivot]

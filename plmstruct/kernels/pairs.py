@@ -106,9 +106,9 @@ def add_pair_sums(
             for k in range(len(first)):
                 curvature = parameters[i, 1 + p + k] * (0.5 if first[k] == second[k] else 1.0)
                 if curvature != 0.0:
-                    a, b = gaps[first[k]], gaps[second[k]]
+                    a, b = first[k], second[k]
                     for j in range(count):
-                        residual[j] += curvature * a[j] * b[j]
+                        residual[j] += curvature * gaps[a, j] * gaps[b, j]
             total, squares = 0.0, 0.0
             for j in range(count):
                 scaled[j] = weight[j] * residual[j]
@@ -122,7 +122,7 @@ def add_pair_sums(
                     total += scaled[j] * gap[j]
                 out[i, 1 + v] += total
             for k in range(len(first)):
-                a, b, total = gaps[first[k]], gaps[second[k]], 0.0
+                a, b, total = first[k], second[k], 0.0
                 for j in range(count):
-                    total += scaled[j] * a[j] * b[j]
+                    total += scaled[j] * gaps[a, j] * gaps[b, j]
                 out[i, 1 + p + k] -= total * (0.5 if first[k] == second[k] else 1.0)

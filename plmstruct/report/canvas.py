@@ -12,7 +12,7 @@ except ImportError as error:
 INK = "#1f4e79"
 # Okabe and Ito's colours, which readers with colour blindness can tell apart.
 PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
-styled = pyplot.rc_context
+styled: Any = pyplot.rc_context
 STYLE: Any = {"font.size": 9, "axes.titlesize": 9, "legend.fontsize": 8, "legend.frameon": False, "text.usetex": False}
 
 

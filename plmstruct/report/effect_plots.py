@@ -132,7 +132,7 @@ def plot_effects(results: PLMResults, variables: Any) -> Any:
     else:
         strongest = np.argsort(-results.tvalues.abs().to_numpy(), kind="stable")
         curves = sorted(list(dict.fromkeys(model.slopes[j].variable for j in strongest))[:_MAX_LINES])
-    drawings = [*(partial(painter.curve, v) for v in curves), *surfaces[:_MAX_SURFACES]]
+    drawings: list[Callable[[Any], None]] = [*(partial(painter.curve, v) for v in curves), *surfaces[:_MAX_SURFACES]]
     figure, axes = panels(max(len(drawings), 1), (3.7 if surfaces else 3.1, 2.7))
     for draw, panel in zip(drawings, axes):
         draw(panel)

@@ -27,7 +27,7 @@ _PLAIN_ACCENTS = "\u0300\u0301\u0302\u0303\u0307\u0308\u030a\u030c\u0327"
 def _latex_char(char: str) -> str:
     if char.isascii():
         return _LATEX.get(char, char)
-    letter, *accents = unicodedata.normalize("NFD", char)
+    letter, *accents = list(unicodedata.normalize("NFD", char))
     if char in "ßæÆøØœŒłŁ" or (
         ord(char) < 0x180 and letter.isascii() and all(mark in _PLAIN_ACCENTS for mark in accents)
     ):

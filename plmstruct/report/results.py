@@ -11,12 +11,13 @@ from plmstruct.data.design import Source
 from plmstruct.discovery.curvature import hessian_pieces
 from plmstruct.discovery.stability import stability
 from plmstruct.hessian.results import HessianResults
+from plmstruct.inference.effects import Dependence
 from plmstruct.inference.model import IdentifiedModel
 from plmstruct.inference.results import PLMResults, fit_plm
 from plmstruct.report.layout import Summary
 from plmstruct.report.summary import model_line, structure_table
 from plmstruct.runtime import progress_bar, serial_blas
-from plmstruct.sieve.dictionary import edges
+from plmstruct.sieve.dictionary import edges, members
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -52,6 +53,9 @@ class StructureResults:
         labels = [label for variable in self._source.variables for label in variable.labels]
         slopes = np.zeros(len(labels))
         slopes[[labels.index(slope.label) for slope in model.slopes]] = model.slope_functionals @ fit.coefficients
+        for v in model.verdict.nonlinear - members(model.verdict.model):  # a dummy or factor that the user placed
+            own = [labels.index(label) for label in self._source.variables[v].labels]
+            slopes[own] = Dependence(model, v, ()).average_effects(np.empty((len(own), self.nobs))) @ fit.coefficients
         if model.verdict.piece is not None:
             return HessianResults(self._source, [model.verdict.piece], slopes)
         with model.sample.lock, serial_blas(), progress_bar(model.progress, "plmstruct: learning the Hessian"):

@@ -161,7 +161,7 @@ def summarise(results: "PLMResults", alpha: float) -> Summary:
         tables.append(_estimates("Average effects of nonlinear variables", effects, results, alpha))
         notes.append("An average effect is the mean derivative, or for a dummy or factor the mean contrast.")
         notes += [
-            f"No average effect for {label}: its linear part is collinear or absorbed."
+            f"No average effect for {label}: it is collinear or absorbed, or has an empty cell with a partner."
             for label in effects.index[effects["estimate"].isna()]
         ]
     notes += data_notes(identified) + results.notes

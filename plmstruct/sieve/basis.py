@@ -6,21 +6,21 @@ import numpy as np
 
 from plmstruct.arrays import Floats, Ints, centre_and_scale
 from plmstruct.kernels import series
-from plmstruct.kernels.gram import whiten
+from plmstruct.kernels.gram import whitener_of
 
-MAX_INTERACTING_LEVELS = 25
+_INTERACTING_LEVELS = 25
+_ROWS_TO_INTERACT = 5
 _SHAPE_ROWS = 20_000
 _HEAVY_KURTOSIS = 5.0
-_FEW_VALUES = 12
+_FEW_VALUES = 100
+_WILDEST_SWING = 3.0  # of a function between the data, against its largest value on them
 # Halfway between equal shares and equal steps of a normal variable: tails get some detail, but no point its own.
 _WARP_QUANTILES = np.array([0.005, 0.083, 0.19, 0.33, 0.5, 0.67, 0.81, 0.917, 0.995])
 
 
 def _orthonormaliser(gram: Floats) -> Floats:
     """Rows for all but the first (constant) function; zero for one that adds nothing."""
-    transform = np.zeros_like(gram)
-    whiten(gram, 1e-7 * gram.diagonal(), transform)
-    return transform[1:]
+    return whitener_of(gram, 1e-7 * gram.diagonal())[1:]
 
 
 @dataclass(frozen=True)
@@ -64,8 +64,18 @@ class NumericBasis:
         out /= self.scale
 
     def fill_ladder(self, x: Floats, out: Floats) -> None:
+        """Between the values of a discrete variable the data say nothing, so the functions run straight there."""
+        self._fill_smooth(x, out)
+        if self.support is not None and self.depth > 1:
+            between = np.flatnonzero(self.support.take(self.support.searchsorted(x), mode="clip") != x)
+            if len(between):
+                at_support = np.empty((len(out), len(self.support)))
+                self._fill_smooth(self.support, at_support)
+                out[:, between] = [np.interp(x[between], self.support, row) for row in at_support]
+
+    def _fill_smooth(self, x: Floats, out: Floats) -> None:
         raw = np.empty((self.reach[len(out) - 1], len(x)))
-        series.generators(np.require(x, float, "CW"), self.shape, self.centres, self.widths, raw)
+        series.generators(np.require(x, float, ["C", "W"]), self.shape, self.centres, self.widths, raw)
         np.matmul(self.transform[: len(out), : len(raw)], raw, out=out)
 
 
@@ -106,10 +116,11 @@ Basis = NumericBasis | FactorBasis
 
 def factor_basis(codes: Floats, levels: int) -> FactorBasis:
     shares = np.bincount(codes.astype(np.intp), minlength=levels) / len(codes)
-    contrasts = np.empty((0, levels))
-    if levels <= MAX_INTERACTING_LEVELS:
-        functions = np.vstack([np.ones(levels), np.eye(levels)[np.argsort(-shares, kind="stable")[:-1]]])
-        contrasts = _orthonormaliser(functions * shares @ functions.T) @ functions
+    # In products, rare levels and those past the most common are pooled with the most common one.
+    apart = np.argsort(-shares, kind="stable")[1:_INTERACTING_LEVELS]
+    apart = apart[np.round(shares[apart] * len(codes)) >= _ROWS_TO_INTERACT]
+    functions = np.vstack([np.ones(levels), apart[:, None] == np.arange(levels)])
+    contrasts = _orthonormaliser(functions * shares @ functions.T) @ functions
     return FactorBasis(np.sqrt(np.maximum(shares[1:], 1 / len(codes))), contrasts[contrasts.any(axis=1)])
 
 
@@ -124,7 +135,7 @@ def _generator_order(depth: int, heavy: bool) -> list[int]:
 
 def numeric_basis(x: Floats, units: int) -> NumericBasis:
     """``units`` is the number of independent values: rows, or clusters for a variable that is constant in them."""
-    low, high = x.min(), x.max()
+    every_row, low, high = x, x.min(), x.max()
     depth = int(np.clip(2.2 * units ** (1 / 3), 5, 32))
     if len(x) > _SHAPE_ROWS:
         x = np.append(x[np.random.default_rng(0).integers(len(x), size=_SHAPE_ROWS)], [low, high])
@@ -144,13 +155,19 @@ def numeric_basis(x: Floats, units: int) -> NumericBasis:
     shape[5:] = (top + bottom) / 2, 2 / ((top - bottom) or 1.0)
 
     order = _generator_order(depth, heavy)
-    raw = np.empty((max(*order, series.FIRST_WAVE) + 1, len(x)))
-    series.generators(x, shape, centres, widths, raw)
+    support = None
+    if len(distinct) <= min(_FEW_VALUES, max(len(x) // 3, 12)):
+        support = distinct if every_row is x else np.unique(every_row)
+    gaps = np.linspace(low, high, 128 * (support is None))
+    raw = np.empty((max(*order, series.FIRST_WAVE) + 1, len(x) + len(gaps)))
+    series.generators(np.concatenate([x, gaps]), shape, centres, widths, raw)
     chosen = raw[order]
-    rows = _orthonormaliser(chosen @ chosen.T / len(x))
+    rows = _orthonormaliser(chosen[:, : len(x)] @ chosen[:, : len(x)].T / len(x))
     kept = np.flatnonzero(rows.any(axis=1))[:depth]
+    sizes = np.abs(rows[kept] @ chosen)
+    tame = sizes.max(axis=1, initial=0) <= _WILDEST_SWING * sizes[:, : len(x)].max(axis=1, initial=0)
+    kept = kept[np.logical_and.accumulate(tame) | (np.arange(len(kept)) <= heavy)]
     transform = np.zeros((len(kept), len(raw)))
     transform[:, order] = rows[kept]
     reach = np.maximum(np.maximum.accumulate(order)[kept + 1], series.FIRST_WAVE) + 1
-    support = distinct if len(distinct) <= _FEW_VALUES else None
     return NumericBasis(centre, scale, shape, centres, widths, transform, reach, int(heavy), support)

@@ -56,4 +56,8 @@ def sum_over(blocks: Sequence[Block], work: Callable[[Block], Any]) -> Any:
 
 
 def cluster_sums(scores: Floats, clusters: Ints | None) -> Floats:
-    return scores if clusters is None else np.array([np.bincount(clusters, row) for row in scores])
+    return (
+        scores
+        if clusters is None
+        else np.array([np.bincount(clusters, row) for row in scores]).reshape(-1, clusters.max() + 1)
+    )

@@ -96,7 +96,7 @@ class Dictionary:
     def bounded_linear(self, variable: int) -> Ints:
         """Ladder columns that span the variable's linear part, but level off outside the data."""
         basis = self.bases[variable]
-        count = min(basis.line + 1, basis.depth) if isinstance(basis, NumericBasis) else basis.depth
+        count = min(basis.line + 1, basis.depth) if isinstance(basis, NumericBasis) else 0
         return self.ladder_start[variable] + np.arange(count) if count else self.linear([variable])
 
     def ladder(self, term: Term) -> Ladder:
@@ -111,7 +111,7 @@ class Dictionary:
         return Ladder(self.ladder_start[variable] + np.array(positions, dtype=np.int64), tuple(ends))
 
     def _tensor(self, term: Term) -> Ladder:
-        positions, ends = tensor_pattern(tuple(self.bases[v].degrees[:16] for v in term))
+        positions, ends = tensor_pattern(tuple(self.bases[v].degrees for v in term))
         factors = np.zeros((len(positions), MAX_ORDER), dtype=np.int32)
         factors[:, : len(term)] = self.ladder_start[list(term)] + positions
         self.factors = np.concatenate([self.factors, factors])

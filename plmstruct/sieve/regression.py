@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from plmstruct.arrays import Floats, Ints, Mask
-from plmstruct.kernels.gram import forward_select, whiten
+from plmstruct.kernels.gram import forward_select, whitener_of
 from plmstruct.sieve.blocks import Block, sum_over
 from plmstruct.sieve.dictionary import RESPONSE
 from plmstruct.sieve.sample import Sample
@@ -25,10 +25,7 @@ class Remainder:
     floor: Floats
 
     def whitener(self, part: slice = slice(None)) -> Floats:
-        gram = np.ascontiguousarray(self.gram[part, part])
-        out = np.zeros_like(gram)
-        whiten(gram, self.floor[part], out)
-        return out
+        return whitener_of(self.gram[part, part], self.floor[part])
 
     def towards(self, direction: Floats) -> "Remainder":
         """The same columns, as predictors of one unit direction of the basis given the rest of it."""
@@ -121,8 +118,14 @@ class Regression:
             found.append(out)
         return found
 
+    def project_out(self, vectors: Floats) -> Floats:
+        """What the fit's columns leave of any vectors. Fixed effects stay in; a residual has no share in them."""
+        read = self.sample.reader(self.columns)
+        overlap = sum_over(self.sample.blocks, lambda block: vectors[:, block.rows] @ read(block).T)
+        return vectors - self.sample.combine(self.columns, overlap @ self.whitener.T @ self.whitener)
+
     def is_estimable(self, functionals: Floats) -> Mask:
-        """Whether each combination of the leading columns' coefficients is the same under every least-squares solution."""
+        """Whether each combination of the leading coefficients is the same under every least-squares solution."""
         if self.kept.all():
             return np.ones(len(functionals), dtype=bool)
         padded = np.pad(functionals, ((0, 0), (0, len(self.columns) - functionals.shape[1])))
