@@ -73,9 +73,8 @@ def find_adaptively(search: Search) -> Finding:
                 f"There is curvature among {', '.join(names[w] for w in involved)}, but they are too closely related "
                 "to tell whose it is. To model it, name the variables in nonlinear=."
             )
-    if any(
-        p_value <= search.alpha and not nonlinear >= set(term) and (term[0],) not in supports
-        for term, p_value in screened.items()
-    ):
-        notes.append("The search ran out of degrees of freedom; some variables called linear may not be.")
+    if min(screened.values(), default=1) <= search.alpha / 100:
+        notes.append(
+            "The model reached its size limit, so it lacks some curves or interactions that passed the screen."
+        )
     return Finding(model, p_values, tuple(dict.fromkeys(notes)))

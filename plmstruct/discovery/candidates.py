@@ -26,7 +26,7 @@ def partial_response(fit: Regression, group: Term) -> Floats:
 
 
 def best_on_path(search: Search, fit: Regression, model: Model, group: Term) -> Model:
-    """The model, with the additions of whichever support has the best evidence (Akaike's criterion)."""
+    """The model plus whichever support has the best adjusted R-squared; they are tested later."""
     design, dictionary, rng = search.sample.design, search.sample.dictionary, search.rng()
     rows = np.sort(rng.permutation(design.n)[:_ROWS])
     columns, owners = design.linear_columns(group)
@@ -41,7 +41,7 @@ def best_on_path(search: Search, fit: Regression, model: Model, group: Term) -> 
         if len(added := dictionary.columns(new)) > room_for(refit) + refit.df // 8:
             break
         candidate, refit = candidate | new, refit.extend(added)
-        gain = refit.df * (fit.rss - refit.rss) / (refit.rss + 1e-300) - 2 * (refit.rank - fit.rank)
+        gain = refit.df * (fit.rss - refit.rss) / (refit.rss + 1e-300) - (refit.rank - fit.rank)
         if gain > best_gain:
             best, best_gain = candidate, gain
         if edges([group]) <= edges(candidate):

@@ -12,7 +12,7 @@ from plmstruct.discovery.search import Search
 from plmstruct.sieve.controls import find_controls, holds
 from plmstruct.sieve.dictionary import MAX_ORDER, Model, Term, cliques, connected_groups, edges, members, neighbours
 
-_SETTLED = 1e-8  # an adjusted p-value that later changes to the model will not overturn
+_SETTLED = 1e-4  # of alpha: evidence that later changes to the model will not overturn
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,11 @@ class _Trial:
         best = Support(np.inf)
         for test in sorted(self.probes, key=lambda test: test.bound / self._share(test, shares))[:4]:
             share = self._share(test, shares)
-            if test.bound / share >= min(best.p_value, 1.0) or best.p_value < _SETTLED or best.rivals:
+            if (
+                test.bound / share >= min(best.p_value, 1.0)
+                or best.p_value < _SETTLED * self.search.alpha
+                or best.rivals
+            ):
                 break
             found = Support(self._p_value(test, 1.0) / share, test.term)
             if found.p_value <= self.search.alpha:
@@ -118,7 +122,9 @@ def _step_down(
 def confirm(search: Search, model: Model, earlier: dict[Term, Support]) -> dict[Term, Support]:
     """The support for each nonlinear variable and, if all of them hold, for each interaction."""
     allowed = set(cliques(model))
-    settled = {claim: old for claim, old in earlier.items() if old.p_value < _SETTLED and old.term in allowed}
+    settled = {
+        claim: old for claim, old in earlier.items() if old.p_value < _SETTLED * search.alpha and old.term in allowed
+    }
     count, variables = len(search.candidates), sorted(members(model) - search.forced)
     found = _step_down(
         search, model, [(v,) for v in variables], settled, lambda known: Shares(count, members(known) | search.forced)

@@ -23,7 +23,7 @@ _SWALLOWED_NOISE = 5.0  # in variances of one direction
 _MAX_TESTED_COLUMNS = 70
 _ENOUGH_ROWS = 200
 _BATCH_COLUMNS = 96
-_NEGLIGIBLE_LEVERAGE = 0.002
+_ROWS_WITH_OWN_LEVERAGE = 8_000  # with more, the mean leverage serves
 
 
 def clusters_for_tests(design: Design) -> tuple[Ints, ...]:
@@ -54,7 +54,7 @@ def _robust_p_value(fit: Regression, directions: Floats, effects: Floats, evened
     sample, size = fit.sample, len(effects)
     clusters = clusters_for_tests(sample.design)
     absorbed = sample.absorber.rank_outside(clusters[0]) if sample.absorber and clusters else sample.absorbed
-    leverage = fit.leverage if fit.rank > _NEGLIGIBLE_LEVERAGE * sample.n else fit.rank / sample.n
+    leverage = fit.leverage if sample.n <= _ROWS_WITH_OWN_LEVERAGE else fit.rank / sample.n
     own, fitted = np.einsum("ki,ki->i", directions, directions), effects @ directions
     error = (fit.residual - fitted) / np.sqrt(np.maximum(1 - absorbed / sample.n - leverage - own, 1e-3))
     directions, effects, own = evened, evened @ fit.residual, np.einsum("ki,ki->i", evened, evened)

@@ -15,6 +15,7 @@ from plmstruct.sieve.regression import Regression
 from plmstruct.sieve.scan import Shelf, leaders, scan
 
 _SHORTLIST = {1: 12, 2: 8, 3: 3, 4: 2, 5: 2}
+_COLUMNS, _COLUMNS_FOR_INTERACTIONS = 1_500, 450
 _SCAN_SLACK = 2.0  # in log p: how far the scan may understate a term
 
 
@@ -86,7 +87,9 @@ def screen(search: Search, model: Model, refuted: Collection[Term]) -> tuple[Reg
                 t: level for t, level in open_terms(_closer_look(search, shares)).items() if level > shortlist.get(t, 0)
             }
             offers = _admit(search, fit, shares, further, p_values)
-        before = fit
-        fit, model = add_best(fit, model, offers, min(fit.df // 2, 1_500 - fit.rank + search.linear_fit.rank))
+        before, spent = fit, fit.rank - search.linear_fit.rank
+        if spent > _COLUMNS_FOR_INTERACTIONS:  # what room is left goes to variables not yet flagged
+            offers = [(term, prices) for term, prices in offers if not shares.known >= set(term)]
+        fit, model = add_best(fit, model, offers, min(fit.df // 2, _COLUMNS - spent))
         if fit is before:
             return fit, model, p_values

@@ -47,7 +47,7 @@ class Pairs:
 
     def chunks(self) -> Iterator[tuple[Floats, Floats, Floats]]:
         """Points, responses and pair weights, for a bounded number of pairs at a time."""
-        step = max(_CHUNK_PAIRS // len(self.anchor_y), 1)
+        step = max(_CHUNK_PAIRS // len(self.anchor_y) // max(self.size**2 // 64**2, 1), 1024)  # short enough for Ctrl-C
         for start in range(0, len(self.y), step):
             points = np.ascontiguousarray(self.points[:, start : start + step])
             weights = gaussian_matrix(self.anchors, points, self.bandwidth**-2)

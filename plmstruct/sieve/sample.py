@@ -16,7 +16,7 @@ from plmstruct.sieve.absorb import Absorber
 from plmstruct.sieve.blocks import Block, split_rows, sum_over
 from plmstruct.sieve.dictionary import RESPONSE, Dictionary, multiply_slots
 
-_CACHED_ROWS = 30_000  # with more, passes are few and each needs only some of the slots
+_CACHED_ROWS = 60_000  # with more, passes are few and each needs only some of the slots
 _CACHED_CELLS = 36_000_000
 
 

@@ -21,6 +21,7 @@ from plmstruct.sieve.sample import Sample
 
 # How a term's share of alpha is split over its levels; rougher levels are fitted but never tested.
 LEVEL_SHARES = np.array([0.34, 0.25, 0.18, 0.11, 0.07, 0.05])
+_SCANNED_CONTRASTS = 100  # over all factors; the exact test of a term takes every contrast
 _ROUGH_CURVE_BUDGET = 500
 _SCANNED_LEVELS = {1: 6, 2: 5, 3: 4, 4: 2, 5: 1}
 
@@ -78,11 +79,12 @@ class Catalogue:
     """
 
     def __init__(self, dictionary: Dictionary, variables: Sequence[int], budget: int, orders: int = MAX_ORDER) -> None:
-        atoms = []
+        factors = sum(isinstance(dictionary.bases[v], FactorBasis) for v in variables)
+        atoms, contrasts = [], max(_SCANNED_CONTRASTS // max(factors, 1), 3)
         for v in variables:
             basis, start = dictionary.bases[v], dictionary.ladder_start[v]
             if isinstance(basis, FactorBasis):
-                atoms += [(v, start + j, 1, 0) for j in range(basis.depth)]
+                atoms += [(v, start + j, 1, 0) for j in range(min(basis.depth, contrasts))]
             elif basis.depth:
                 atoms.append((v, start, basis.depth, basis.line))
         self.owner, self._start, self._depth, self._line = np.array(atoms, dtype=np.int32).reshape(-1, 4).T
