@@ -91,6 +91,7 @@ def test_missing_values_in_any_argument_are_dropped_together(curved):
         (lambda a: pd.date_range("2020", periods=300).astype(str), "'a'.*to_datetime"),
         (lambda a: a.mask(a.index == 3, np.inf), "'a'.*infinite"),
         (lambda a: np.nan, "'a' has no values"),
+        (lambda a: np.resize(["West", "east", "west"], 300), "'a'.*'West' and 'west'"),
         (lambda a: a + 1j, "'a'.*complex"),
         (lambda a: [[1]] * 300, "'a'.*lists"),
     ],

@@ -4,6 +4,7 @@ import datetime
 import re
 from dataclasses import dataclass
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -40,12 +41,12 @@ class Variable:
 
 
 def _distinct(column: pd.Series, name: str) -> tuple[Any, list[Any]]:
-    """Codes (-1 where missing) and distinct values, with text stripped of surrounding space."""
+    """Codes (-1 where missing) and distinct values, with text stripped and in one Unicode form."""
     try:
         codes, values = pd.factorize(column, sort=isinstance(column.dtype, pd.CategoricalDtype))
     except TypeError:
         raise TypeError(f"Column {name!r} holds lists or other containers; each cell must be one value.") from None
-    return codes, [value.strip() if isinstance(value, str) else value for value in values.tolist()]
+    return codes, [normalize("NFC", value.strip()) if isinstance(value, str) else value for value in values.tolist()]
 
 
 def _spread(per_value: Any, codes: Any) -> Floats:
@@ -137,6 +138,14 @@ def read_covariate(column: pd.Series, name: str, categorical: bool = False) -> t
             f"Column {name!r} has {len(levels):,} distinct labels in {len(column):,} rows, such as {levels[0]!r}: too "
             f"many levels for a factor. Drop an identifier or free text, or pass it as absorb= or groups=.{declare}"
         )
+    spellings: dict[str, Any] = {}
+    for level in () if declared else levels:
+        plain = " ".join(normalize("NFKC", str(level)).casefold().split()).rstrip(".\0")
+        if (twin := spellings.setdefault(plain, level)) is not level:
+            raise ValueError(
+                f"Column {name!r} has the labels {twin!r} and {level!r}, which may be one level. Spell them alike, "
+                "or list the column in categorical= to keep them apart."
+            )
     return variable, codes
 
 

@@ -10,6 +10,7 @@ from plmstruct.discovery.screen import screen
 from plmstruct.discovery.search import PILOT_ROWS, Search
 from plmstruct.discovery.verdict import Finding
 from plmstruct.sieve.dictionary import Model, Term, members
+from plmstruct.sieve.growth import refine
 from plmstruct.sieve.regression import Regression
 from plmstruct.sieve.sample import Sample
 
@@ -38,9 +39,11 @@ def _settle(
             return model, supports, screened
         for claim in failed:
             refuted |= {term for term in model if set(claim) <= set(term)}
-            model = search.without(model, claim)
+            model = search.without(model, claim, generous=False)
         if (screens := screens - 1) >= 0:
             _, model, screened = screen(search, model, refuted)
+        else:
+            _, model = refine(search.fit(model), model)
 
 
 def find_adaptively(search: Search) -> Finding:

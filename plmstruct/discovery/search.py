@@ -48,17 +48,19 @@ class Search:
     def nonlinear(self, model: Model) -> set[int]:
         return members(model) | self.forced
 
-    def without(self, model: Model, claim: Term) -> Model:
-        """The model in which a variable is linear, or a pair does not interact. Other members keep their part,
-        at a level high enough to take over what a shared term explained on their behalf.
+    def without(self, model: Model, claim: Term, generous: bool = True) -> Model:
+        """The model in which a variable is linear, or a pair does not interact. Other members keep their part.
+
+        ``generous`` makes that part rough enough to take over what a shared term explained on their behalf.
         """
+        dictionary = self.sample.dictionary
         reduced = {term: level for term, level in model.items() if not set(claim) <= set(term)}
-        bases = self.sample.dictionary.bases
-        for term in model.keys() - reduced.keys():
+        for term in sorted(model.keys() - reduced.keys()):
             for part in subterms(term):
                 if len(part) == len(term) - 1 and not set(claim) <= set(part):
-                    level = (
-                        min(max(model[term] + 1, 3 + bases[part[0]].line), 5) if len(part) == 1 else min(model[term], 2)
+                    square = 3 + dictionary.bases[part[0]].line
+                    level = min(max(model[term] + 1, square), 5) if len(part) == 1 else min(model[term], 2)
+                    reduced[part] = min(
+                        max(reduced.get(part, 0), level if generous else 1), dictionary.ladder(part).top
                     )
-                    reduced[part] = min(max(reduced.get(part, 0), level), self.sample.dictionary.ladder(part).top)
         return {term: level for term, level in reduced.items() if level}

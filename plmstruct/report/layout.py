@@ -97,17 +97,17 @@ class Table:
         return f'<table class="simpletable" style="margin-bottom:1em">{caption}\n{body}</table>'
 
     def as_latex(self) -> str:
-        longest = [max(map(len, column)) for column in zip(*self.rows)]
-        spec = "".join(
-            f"p{{{width / 2:.0f}em}}" if full > width else side
-            for side, width, full in zip(self.align, self.widths(), longest)
-        )
-        rows = [" & ".join(map(_latex, row)) + r" \\" for row in (self.header, *self.rows)]
+        def cell(text: str, width: int) -> str:
+            lines = [_latex(line) for line in _wrap(text, width)]
+            return lines[0] if len(lines) == 1 else r"\shortstack[l]{" + r"\\".join(lines) + "}"
+
+        widths = self.widths()
+        rows = [" & ".join(map(cell, row, widths)) + r" \\" for row in (self.header, *self.rows)]
         title = [f"\\multicolumn{{{len(self.align)}}}{{l}}{{\\textbf{{{_latex(self.title)}}}}} \\\\"] * bool(self.title)
         head = [rows[0], r"\hline"] if self.header else []
         return "\n".join(
             [
-                f"\\begin{{tabular}}{{{spec}}}",
+                f"\\begin{{tabular}}{{{self.align}}}",
                 *title,
                 r"\hline",
                 *head,

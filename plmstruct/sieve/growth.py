@@ -8,9 +8,10 @@ import numpy as np
 from plmstruct.arrays import Floats
 from plmstruct.sieve.dictionary import Ladder, Model, Term, cliques
 from plmstruct.sieve.regression import Regression
-from plmstruct.sieve.scan import squared_scores
+from plmstruct.sieve.scan import score_moments
 
 _MAX_FLEXIBLE_COLUMNS = 400
+_MOST_NOISINESS = 8.0
 _TRIAL_COLUMNS = 160
 _CHEAP_CELLS = 100_000  # below this many rows times columns, trying everything beats picking what to try
 
@@ -66,13 +67,24 @@ def _next_levels(ladder: Ladder, level: int, room: int) -> int:
 
 
 def _promising(fit: Regression, model: Model, offers: list[tuple[Term, Floats]]) -> list[tuple[Term, Floats]]:
-    dictionary = fit.sample.dictionary
-    sizes = [len(prices) for _, prices in offers]
-    if sum(sizes) * fit.sample.n <= _CHEAP_CELLS:
+    """The offers worth an exact look, dearer where their columns are large in just the noisiest rows."""
+    if not offers:
         return offers
-    runs = [dictionary.ladder(term).between(model.get(term, 0), 99)[:size] for (term, _), size in zip(offers, sizes)]
-    scores = squared_scores(fit.sample, dictionary.factors[np.concatenate(runs)], fit.residual[None])[0]
-    worth = [(np.cumsum(part) / prices).max() for part, (_, prices) in zip(np.split(scores, np.cumsum(sizes)), offers)]
+    sample, sizes = fit.sample, [len(prices) for _, prices in offers]
+    runs = [
+        sample.dictionary.ladder(term).between(model.get(term, 0), 99)[:size] for (term, _), size in zip(offers, sizes)
+    ]
+    factors = sample.dictionary.factors[np.concatenate(runs)]
+    scores, variances = score_moments(sample, factors, np.stack([fit.residual, np.ones(sample.n)]))
+    starts = np.cumsum([0, *sizes[:-1]])
+    noisiness = np.add.reduceat(np.nan_to_num(variances[0] / (variances[1] + 1e-30)), starts) / sizes
+    offers = [
+        (term, prices * ratio) for (term, prices), ratio in zip(offers, (noisiness - 0.5).clip(1, _MOST_NOISINESS))
+    ]
+    if sum(sizes) * sample.n <= _CHEAP_CELLS:
+        return offers
+    gains = np.split(scores[0] * np.repeat(noisiness.clip(1, _MOST_NOISINESS), sizes), starts[1:])
+    worth = [(np.cumsum(gain) / prices).max() for gain, (_, prices) in zip(gains, offers)]
     order = np.argsort(worth)[::-1]
     affordable = np.cumsum(np.array(sizes)[order]) <= _TRIAL_COLUMNS
     return [offers[j] for j in order[affordable] if worth[j] > 0.4]

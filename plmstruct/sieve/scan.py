@@ -26,8 +26,11 @@ _ROUGH_CURVE_BUDGET = 500
 _SCANNED_LEVELS = {1: 6, 2: 5, 3: 4, 4: 2, 5: 1}
 
 
-def squared_scores(sample: Sample, factors: Ints, residuals: Floats) -> Floats:
-    """Squared z-scores, residuals by products; 0 for a product whose first factor is -1."""
+def score_moments(sample: Sample, factors: Ints, residuals: Floats) -> tuple[Floats, Floats]:
+    """Squared z-scores and their variances, residuals by products; 0 for a product whose first factor is -1.
+
+    Each residual is first scaled to a mean square of one.
+    """
     slots_of = sample.slot_reader(factors)
     if sample.root_weights is not None:
         residuals = residuals * sample.root_weights
@@ -45,7 +48,7 @@ def squared_scores(sample: Sample, factors: Ints, residuals: Floats) -> Floats:
         return out
 
     total = sum_over(sample.blocks, sums)
-    return np.nan_to_num(total[:, 0] ** 2 / (total[:, 1] + 1e-30), posinf=0.0)
+    return np.nan_to_num(total[:, 0] ** 2 / (total[:, 1] + 1e-30), posinf=0.0), total[:, 1]
 
 
 @functools.lru_cache(maxsize=32)
@@ -118,7 +121,7 @@ def scan(sample: Sample, shelves: Sequence[Shelf], residuals: Floats) -> list[Fl
     """The scores of each shelf, from one pass over the rows."""
     if not shelves:
         return []
-    scores = squared_scores(sample, np.concatenate([shelf.factors for shelf in shelves]), residuals)
+    scores, _ = score_moments(sample, np.concatenate([shelf.factors for shelf in shelves]), residuals)
     return np.split(scores, np.cumsum([len(shelf.factors) for shelf in shelves[:-1]]), axis=1)
 
 
