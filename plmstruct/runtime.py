@@ -4,6 +4,7 @@ import functools
 import os
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -16,6 +17,7 @@ from threadpoolctl import ThreadpoolController
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+_WORTH_THREADS = 0.012  # seconds
 
 
 @functools.cache
@@ -60,13 +62,17 @@ def thread_count() -> int:
     return min(numba.get_num_threads(), _limit.users_threads)
 
 
-def thread_map(work: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
-    """Results in the order of ``items``."""
-    if len(items) == 1 or thread_count() == 1:
-        yield from map(work, items)
+def thread_map(work: Callable[[Sequence[Item]], Result], batches: Sequence[Sequence[Item]]) -> Iterator[Result]:
+    """Results in the order of ``batches``. The first runs here, and shows whether the rest are worth threads."""
+    start = time.perf_counter()
+    first = work(batches[0])
+    brief = (time.perf_counter() - start) * sum(map(len, batches[1:])) / len(batches[0]) < _WORTH_THREADS
+    yield first
+    if brief or len(batches) < 3 or thread_count() == 1:
+        yield from map(work, batches[1:])
     else:
         with ThreadPoolExecutor(thread_count()) as pool:
-            yield from pool.map(work, items)
+            yield from pool.map(work, batches[1:])
 
 
 _bar: ContextVar[Any] = ContextVar("bar", default=None)

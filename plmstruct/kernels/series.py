@@ -6,6 +6,7 @@ from plmstruct.arrays import Floats, Ints
 from plmstruct.kernels.jit import kernel
 
 VALUE, SQUARE, WARPED, FIRST_WAVE = 1, 2, 3, 4  # rows of `generators`; row 0 is the constant
+_TILE = 256
 
 
 @kernel
@@ -36,6 +37,52 @@ def generators(x: Floats, shape: Floats, centres: Floats, widths: Floats, out: F
         last, before, this = out[k - 1], out[k - 2 if k > FIRST_WAVE + 1 else 0], out[k]
         for i in range(n):
             this[i] = 2.0 * wave[i] * last[i] - before[i]
+
+
+@kernel
+def ladder(
+    x: Floats, shape: Floats, centres: Floats, widths: Floats, transform: Floats, reach: int, out: Floats
+) -> None:
+    """The leading rows of ``transform`` applied to the first ``reach`` generators, a cache-sized tile at a time."""
+    raw = np.empty((reach, _TILE))
+    for start in range(0, len(x), _TILE):
+        count = min(_TILE, len(x) - start)
+        generators(x[start : start + count], shape, centres, widths, raw)
+        for k in range(len(out)):
+            target = out[k, start : start + count]
+            for i in range(count):
+                target[i] = transform[k, 0]
+            for g in range(1, reach):
+                weight = transform[k, g]
+                if weight != 0.0:
+                    for i in range(count):
+                        target[i] += weight * raw[g, i]
+
+
+@kernel
+def numeric_slots(
+    values: Floats,
+    starts: Ints,
+    needs: Ints,
+    shapes: Floats,
+    centres: Floats,
+    widths: Floats,
+    transforms: Floats,
+    reaches: Ints,
+    out: Floats,
+) -> None:
+    """For each variable, from row ``starts[v]``: the standardised value, then its ladder, ``needs[v]`` rows in all.
+
+    One call for all variables, as threads that keep handing over the interpreter lock gain nothing.
+    """
+    for v in range(len(needs)):
+        start, depth = starts[v], needs[v] - 1
+        if depth >= 0:
+            for i in range(values.shape[1]):
+                out[start, i] = (values[v, i] - shapes[v, 2]) * shapes[v, 3]
+        if depth > 0:
+            own = out[start + 1 : start + 1 + depth]
+            ladder(values[v], shapes[v], centres[v], widths[v], transforms[v], reaches[v, depth - 1], own)
 
 
 @kernel

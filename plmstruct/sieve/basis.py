@@ -1,5 +1,6 @@
 """The basis functions of one variable, ordered from smooth to rough."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,7 +11,8 @@ from plmstruct.kernels.gram import whitener_of
 
 _INTERACTING_LEVELS = 25
 _ROWS_TO_INTERACT = 5
-_SHAPE_ROWS = 20_000
+_DEEPEST = 32
+_SHAPE_ROWS = 6_000
 _HEAVY_KURTOSIS = 5.0
 _FEW_VALUES = 100
 _WILDEST_SWING = 3.0  # of a function between the data, against its largest value on them
@@ -74,9 +76,8 @@ class NumericBasis:
                 out[:, between] = [np.interp(x[between], self.support, row) for row in at_support]
 
     def _fill_smooth(self, x: Floats, out: Floats) -> None:
-        raw = np.empty((self.reach[len(out) - 1], len(x)))
-        series.generators(np.require(x, float, ["C", "W"]), self.shape, self.centres, self.widths, raw)
-        np.matmul(self.transform[: len(out), : len(raw)], raw, out=out)
+        x = np.require(x, float, ["C", "W"])
+        series.ladder(x, self.shape, self.centres, self.widths, self.transform, self.reach[len(out) - 1], out)
 
 
 @dataclass(frozen=True)
@@ -114,6 +115,23 @@ class FactorBasis:
 Basis = NumericBasis | FactorBasis
 
 
+def stack_numeric(bases: Sequence[Basis]) -> tuple[Floats, ...]:
+    """The numeric bases as the padded arrays that ``series.numeric_slots`` takes."""
+    shapes, (centres, widths) = np.zeros((len(bases), 7)), np.zeros((2, len(bases), len(_WARP_QUANTILES) - 1))
+    transforms, reaches = (
+        np.zeros((len(bases), _DEEPEST, 2 * _DEEPEST)),
+        np.zeros((len(bases), _DEEPEST), dtype=np.int64),
+    )
+    for v, basis in enumerate(bases):
+        if isinstance(basis, NumericBasis):
+            shapes[v], centres[v], widths[v] = basis.shape, basis.centres, basis.widths
+            transforms[v, : basis.depth, : basis.transform.shape[1]], reaches[v, : basis.depth] = (
+                basis.transform,
+                basis.reach,
+            )
+    return shapes, centres, widths, transforms, reaches
+
+
 def factor_basis(codes: Floats, levels: int) -> FactorBasis:
     shares = np.bincount(codes.astype(np.intp), minlength=levels) / len(codes)
     # In products, rare levels and those past the most common are pooled with the most common one.
@@ -136,7 +154,7 @@ def _generator_order(depth: int, heavy: bool) -> list[int]:
 def numeric_basis(x: Floats, units: int) -> NumericBasis:
     """``units`` is the number of independent values: rows, or clusters for a variable that is constant in them."""
     every_row, low, high = x, x.min(), x.max()
-    depth = int(np.clip(2.2 * units ** (1 / 3), 5, 32))
+    depth = int(np.clip(2.2 * units ** (1 / 3), 5, _DEEPEST))
     if len(x) > _SHAPE_ROWS:
         x = np.append(x[np.random.default_rng(0).integers(len(x), size=_SHAPE_ROWS)], [low, high])
     centre, scale = centre_and_scale(x)

@@ -13,8 +13,8 @@ import numpy as np
 
 from plmstruct.arrays import Floats, Ints, Rows
 from plmstruct.data.design import Design
-from plmstruct.kernels.series import products
-from plmstruct.sieve.basis import NumericBasis, factor_basis, numeric_basis
+from plmstruct.kernels.series import numeric_slots, products
+from plmstruct.sieve.basis import NumericBasis, factor_basis, numeric_basis, stack_numeric
 from plmstruct.sieve.blocks import Block, split_rows, sum_over
 
 Term = tuple[int, ...]
@@ -83,6 +83,9 @@ class Dictionary:
         # A column of one slot has that slot's number.
         self.factors = np.zeros((self.slot_count, MAX_ORDER), dtype=np.int32)
         self.factors[:, 0] = np.arange(self.slot_count)
+        self._stacked = stack_numeric(bases)
+        self._is_factor = np.array([not isinstance(basis, NumericBasis) for basis in bases])
+        self._is_discrete = np.array([isinstance(basis, NumericBasis) and basis.support is not None for basis in bases])
         self._ladders: dict[Term, Ladder] = {}
         self._blocks: dict[tuple[Term, Term], Ladder] = {}
 
@@ -144,17 +147,22 @@ class Dictionary:
         needs[self.slot_owner[used]] = used + 1 - self.linear_start[self.slot_owner[used]]
         return needs
 
-    def slots(self, values: Floats, rows: Rows, needs: Ints | None = None) -> Floats:
-        """Slots by rows. The response's slot, and those past ``needs``, are left unset."""
-        block = values[:, rows] if isinstance(rows, slice) else values.take(rows, axis=1)
+    def slots(self, values: Floats, rows: Rows, needs: Ints | None = None, new_values: bool = False) -> Floats:
+        """Slots by rows. The response's slot, and those past ``needs``, are left unset.
+
+        Only ``new_values`` can lie between those of a discrete variable.
+        """
+        block = np.array(values[:, rows], order="C") if isinstance(rows, slice) else values.take(rows, axis=1)
+        needs = self.widths + self.depths if needs is None else needs
         out = np.empty((self.slot_count, block.shape[1]))
         out[CONSTANT] = 1.0
-        for v, need in enumerate((self.widths + self.depths if needs is None else needs).tolist()):
+        apart = self._is_factor | (self._is_discrete & new_values)
+        numeric_slots(block, self.linear_start, np.where(apart, 0, needs), *self._stacked, out)
+        for v in np.flatnonzero(apart & (needs > 0)):
             basis, start = self.bases[v], self.linear_start[v]
-            if need:
-                basis.fill_linear(block[v], out[start : start + basis.width])
-            if need > basis.width:
-                basis.fill_ladder(block[v], out[start + basis.width : start + need])
+            basis.fill_linear(block[v], out[start : start + basis.width])
+            if needs[v] > basis.width:
+                basis.fill_ladder(block[v], out[start + basis.width : start + needs[v]])
         return out
 
     def evaluate(self, values: Floats, columns: Ints, coefficients: Floats) -> Floats:
@@ -163,7 +171,9 @@ class Dictionary:
         needs = self.needs(factors)
 
         def fill(block: Block) -> None:
-            out[block.rows] = coefficients @ multiply_slots(self.slots(values, block.rows, needs), factors)
+            out[block.rows] = coefficients @ multiply_slots(
+                self.slots(values, block.rows, needs, new_values=True), factors
+            )
 
         sum_over(split_rows(len(out)), fill)
         return out

@@ -121,7 +121,7 @@ class Regression:
     def project_out(self, vectors: Floats) -> Floats:
         """What the fit's columns leave of any vectors. Fixed effects stay in; a residual has no share in them."""
         read = self.sample.reader(self.columns)
-        overlap = sum_over(self.sample.blocks, lambda block: vectors[:, block.rows] @ read(block).T)
+        overlap = sum_over(self.sample.blocks, lambda block: np.dot(vectors[:, block.rows], read(block).T))
         return vectors - self.sample.combine(self.columns, overlap @ self.whitener.T @ self.whitener)
 
     def is_estimable(self, functionals: Floats) -> Mask:

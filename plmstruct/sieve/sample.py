@@ -103,8 +103,8 @@ class Sample:
                     )
                 return sums
 
-            # Only two parts, as each holds a whole table of levels.
-            parts = [part for part in (self.blocks[::2], self.blocks[1::2]) if part]
+            # Few parts, as each holds a whole table of levels.
+            parts = [part for part in (self.blocks[:1], self.blocks[1::2], self.blocks[2::2]) if part]
             sums = functools.reduce(operator.iadd, thread_map(level_sums, parts))
             self._effects.update(zip(new, np.ascontiguousarray(absorber.effects(sums))))
         return [self._effects[column] for column in columns.tolist()]
@@ -140,7 +140,8 @@ class Sample:
 
             def cross(block: Block) -> tuple[Floats, Floats]:
                 matrix = read(block)
-                return matrix[known:] @ matrix[:known].T, matrix[known:] @ matrix[known:].T
+                # Unlike @, dot releases the interpreter lock however small its result is.
+                return np.dot(matrix[known:], matrix[:known].T), np.dot(matrix[known:], matrix[known:].T)
 
             fresh = np.hstack(sum_over(self.blocks, cross)).take(np.argsort(order), axis=1)
             gram[stale], gram[:, len(earlier) + stale] = fresh, fresh[:, len(earlier) :].T
