@@ -204,6 +204,8 @@ def test_every_inherited_attribute_works_or_says_why_not(curved):
         except NotImplementedError as error:
             assert name in str(error)
     pd.testing.assert_series_equal(plm.HC3_se, plm.bse)
+    with pytest.raises(ValueError, match="'b' has no slope"):
+        plm.f_test("a = b")
 
 
 @pytest.mark.parametrize(

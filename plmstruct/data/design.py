@@ -223,4 +223,6 @@ def read_design(
     if design.clusters and design.clusters[0].max() == 0:
         raise ValueError("absorb: the first factor has only one level, so there is only one cluster.")
     name = response.name if isinstance(response.name, str) else "y"
+    if name == response.name and name in names and np.array_equal(values[names.index(name)], design.y):
+        raise ValueError(f"X holds the response {name!r}; drop it from X.")
     return design, Source(variables, name, aligner.index, kept, int((~complete).sum()), not tables.has_names(X))

@@ -43,6 +43,10 @@ def has_names(data: Any) -> bool:
 
 
 def _array_frame(data: Any, argument: str) -> pd.DataFrame:
+    if isinstance(data, str):
+        raise TypeError(
+            f"{argument} must hold the values, not the text {data!r}. fit_formula takes names and formulas."
+        )
     if scipy.sparse.issparse(data):
         raise TypeError(f"{argument} is a sparse matrix; pass {argument}.toarray().")
     if isinstance(data, np.ma.MaskedArray) or getattr(getattr(data, "dtype", None), "names", None):

@@ -18,7 +18,7 @@ from plmstruct.sieve.dictionary import Term
 from plmstruct.sieve.regression import Regression
 from plmstruct.sieve.scan import LEVEL_SHARES
 
-MIN_IMPLIED_CLUSTERS = 20
+MIN_IMPLIED_CLUSTERS = 10
 _SWALLOWED_NOISE = 5.0  # in variances of one direction
 _MAX_TESTED_COLUMNS = 70
 _ENOUGH_ROWS = 200

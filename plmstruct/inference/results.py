@@ -1,6 +1,7 @@
 """Stage 2 as a statsmodels regression result."""
 
 import copy
+import re
 from collections.abc import Mapping
 from functools import cached_property
 from types import SimpleNamespace
@@ -128,17 +129,20 @@ class PLMResults(RegressionResults):
             else covariance
         )
 
-    def _with_plain_params(self) -> "PLMResults":
-        """statsmodels' tests expect an array."""
+    def _inherited_test(self, test: Any, r_matrix: Any, *arguments: Any, **keywords: Any) -> Any:
+        named = set(re.findall(r"\w+", r_matrix)) if isinstance(r_matrix, str) else set()
+        in_slopes = set(re.findall(r"\w+", " ".join(self.params.index)))
+        if lacking := [name for name in self._identified.sample.design.names if name in named - in_slopes]:
+            raise ValueError(f"{lacking[0]!r} has no slope to test; see average_effects() and the summary's notes.")
         plain = copy.copy(self)
-        plain.params = self._slopes.values
-        return plain
+        plain.params = self._slopes.values  # statsmodels' tests expect an array
+        return test(plain, r_matrix, *arguments, **keywords)
 
-    def t_test(self, *arguments: Any, **keywords: Any) -> Any:
-        return RegressionResults.t_test(self._with_plain_params(), *arguments, **keywords)
+    def t_test(self, r_matrix: Any, *arguments: Any, **keywords: Any) -> Any:
+        return self._inherited_test(RegressionResults.t_test, r_matrix, *arguments, **keywords)
 
-    def wald_test(self, *arguments: Any, **keywords: Any) -> Any:
-        return RegressionResults.wald_test(self._with_plain_params(), *arguments, **keywords)
+    def wald_test(self, r_matrix: Any, *arguments: Any, **keywords: Any) -> Any:
+        return self._inherited_test(RegressionResults.wald_test, r_matrix, *arguments, **keywords)
 
     @property
     def nobs(self) -> float:
