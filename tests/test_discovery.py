@@ -178,3 +178,8 @@ def test_a_dummy_placed_as_nonlinear_keeps_its_gradient(curved):
     X = curved[0].assign(d=np.arange(300) % 2)
     res = plmstruct.fit(X, curved[1] + 3 * X.d, nonlinear="d")
     assert res.hessian.gradient(X)[:, 3] == pytest.approx(3, abs=0.2)
+
+
+def test_a_curve_that_the_user_placed_does_not_hide_the_others():
+    X, noise = close_pair(0, 0.6)
+    assert plmstruct.fit(X, 10 * X.a**2 + 0.3 * X.c**2 + noise, nonlinear="a").nonlinear == ["a", "c"]

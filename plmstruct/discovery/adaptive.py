@@ -47,7 +47,7 @@ def _settle(
 
 
 def find_adaptively(search: Search) -> Finding:
-    model: Model = {}
+    model = search.forced_curves
     supports: dict[Term, Support] = {}
     if search.is_large:  # whatever is plain in a subsample needs no search of all the rows
         pilot = Sample(search.sample.design.subsample(PILOT_ROWS, search.rng()), search.sample.dictionary)

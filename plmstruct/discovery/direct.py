@@ -17,7 +17,7 @@ def find_directly(search: Search) -> Finding:
     problem = Problem.of(*design.linear_columns(search.candidates), response, design.weights, Tuning(), rng)
     piece = solve_along_path(problem, None, design.clusters[0] if design.clusters else None, rng)
     terms = sorted({tuple(sorted(set(entry))) for entry in problem.support(piece.solution)})
-    model = {term: 1 for term in terms if sample.dictionary.ladder(term).top}
+    model = {**search.forced_curves, **{term: 1 for term in terms if sample.dictionary.ladder(term).top}}
     if len(sample.dictionary.columns(model)) > search.linear_fit.df - MIN_SPARE_ROWS:
         raise ValueError(
             f"Too few rows for the {len(model)} terms that method='direct' selected; use method='adaptive'."

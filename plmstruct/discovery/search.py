@@ -42,6 +42,10 @@ class Search:
     def linear_fit(self) -> Regression:
         return Regression.on(self.sample, np.append(CONSTANT, self.sample.dictionary.linear(self.regressors)))
 
+    @property
+    def forced_curves(self) -> Model:
+        return {(v,): 1 for v in sorted(self.forced) if self.sample.dictionary.can_curve(v)}
+
     def fit(self, model: Model) -> Regression:
         return self.linear_fit.extend(self.sample.dictionary.columns(model))
 

@@ -9,7 +9,6 @@ from plmstruct.discovery.hazards import functional_dependence, wild_rows
 from plmstruct.discovery.search import Search
 from plmstruct.discovery.verdict import Options, Verdict
 from plmstruct.sieve.dictionary import Dictionary, Model, Term, edges, members
-from plmstruct.sieve.growth import refine
 from plmstruct.sieve.sample import Sample
 
 METHODS = {"adaptive": find_adaptively, "direct": find_directly}
@@ -75,7 +74,7 @@ def discover(design: Design, options: Options) -> tuple[Sample, Verdict]:
     search = Search(
         Sample(tame, dictionary), regressors, candidates, options.forced & set(candidates), options.alpha, options.seed
     )
-    if search.linear_fit.df < 3:
+    if search.linear_fit.df - len(search.forced_curves) < 3:
         raise ValueError(
             f"Too few rows: {tame.n:,} rows leave {search.linear_fit.df} degrees of freedom after "
             f"{search.linear_fit.rank} columns and {search.sample.absorbed:,} absorbed effects."
@@ -84,16 +83,11 @@ def discover(design: Design, options: Options) -> tuple[Sample, Verdict]:
         raise ValueError("y is constant within the groups of absorb: there is nothing left to explain.")
 
     finding = METHODS[options.method](search)
-    model = dict(finding.model) | {(v,): 1 for v in search.forced - members(finding.model) if dictionary.can_curve(v)}
-    if len(dictionary.columns(model)) > search.linear_fit.df - 2:
-        raise ValueError(f"Too few rows to fit curves for the {len(search.forced)} variables in nonlinear.")
-    kept, shares = _drop_small_effects(
-        search, model if model == finding.model else refine(search.fit(model), model)[1], options.min_effect
-    )
+    kept, shares = _drop_small_effects(search, finding.model, options.min_effect)
     reasons = dict.fromkeys(range(len(design.variables)), "test" if options.method == "adaptive" else "path")
     reasons |= {v: "rare levels" for v in regressors if not dictionary.depths[v]}
     reasons |= dict.fromkeys(reasons.keys() - regressors, "derived")
-    reasons |= dict.fromkeys(members(model) - members(kept), "min_effect") | dict.fromkeys(placed, "user")
+    reasons |= dict.fromkeys(members(finding.model) - members(kept), "min_effect") | dict.fromkeys(placed, "user")
     nonlinear = frozenset(members(kept) | {v for v in options.forced if dictionary.widths[v]})
     verdict = Verdict(
         kept, nonlinear, reasons, finding.p_values, shares, determined_by, notes + finding.notes, finding.piece
