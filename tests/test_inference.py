@@ -144,7 +144,7 @@ def test_wagepan_with_person_and_year_effects():
             "lwage ~ expersq + union + married + educ", panel, absorb=["nr", "year"], groups="nr", linear="expersq"
         )
     dummies = smf.ols("lwage ~ expersq + union + married + C(nr) + C(year)", panel).fit()
-    np.testing.assert_allclose(res.params, dummies.params[res.linear], rtol=1e-8)
+    np.testing.assert_allclose(res.fit_plm(double_selection=False).params, dummies.params[res.linear], rtol=1e-8)
 
 
 @given(power=st.integers(-9, 9), factor=st.floats(1e-6, 1e6), seed=st.integers(0, 99))
