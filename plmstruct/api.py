@@ -78,7 +78,8 @@ def fit(
     progress : show a bar. Default: on long work, in a terminal or notebook.
     """
     if method == "direct":
-        check_size(*tables.as_frame(X, "X").shape, Tuning())
+        rows, columns = tables.as_frame(X, "X").shape
+        check_size(rows, columns, Tuning())
     design, source = read_design(
         X, y, categorical=categorical, weights=weights, groups=groups, absorb=absorb, missing=missing
     )
