@@ -183,3 +183,9 @@ def test_a_dummy_placed_as_nonlinear_keeps_its_gradient(curved):
 def test_a_curve_that_the_user_placed_does_not_hide_the_others():
     X, noise = close_pair(0, 0.6)
     assert plmstruct.fit(X, 10 * X.a**2 + 0.3 * X.c**2 + noise, nonlinear="a").nonlinear == ["a", "c"]
+
+
+def test_a_sure_interaction_keeps_its_best_partner_and_names_the_other():
+    fair = sm.datasets.fair.load_pandas()
+    with pytest.warns(plmstruct.PLMWarning, match="yrs_married could also be that of age"):
+        assert plmstruct.fit(fair.exog, fair.endog).interactions == [("rate_marriage", "yrs_married")]

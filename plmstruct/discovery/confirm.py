@@ -12,6 +12,7 @@ from plmstruct.discovery.search import Search
 from plmstruct.sieve.controls import find_controls, holds
 from plmstruct.sieve.dictionary import MAX_ORDER, Model, Term, cliques, connected_groups, edges, members, neighbours
 
+_DECISIVE = 1e-2  # of alpha
 _SETTLED = 1e-4  # of alpha: evidence that later changes to the model will not overturn
 
 
@@ -22,7 +23,7 @@ class Support:
     p_value: float
     term: Term = ()
     curves: bool = False  # whether the variable's own curve would do as evidence
-    rivals: frozenset[int] = frozenset()  # the variables of terms that would explain the same pattern as well
+    rivals: frozenset[int] = frozenset()  # the variables of a term that would explain the same pattern as well
     pattern_p_value: float = 1.0  # that there is a pattern, whoever's it is
 
 
@@ -51,7 +52,7 @@ class _Trial:
         return shares.of(self.claim if len(self.claim) == 2 else test.term) / 2
 
     def _attribute(self, test: Probe) -> tuple[float, frozenset[int]]:
-        """The test given the terms that correlate with its pattern, and the variables in those terms.
+        """The test given the terms that correlate with its pattern, and the variables of the closest such term.
 
         Curvature that the model misses leaks into such terms. The search is paid for by the first test, which shows
         that there is a pattern; this one, that it is the claim's, needs no further adjustment.
@@ -60,15 +61,17 @@ class _Trial:
         pattern = test.effects[:size] @ test.basis[:size]
         functional = self.search.sample.gram(full.columns[:0], full.columns) @ pattern
         shelves = self.search.catalogue.shelves[: min(max(len(test.term), 2), 3)]
-        controlled, grown = find_controls(
+        controlled, _ = find_controls(
             full, self.null, functional[None], shelves, lambda terms: holds(terms, self.claim)
         )
         if controlled is full:
             return 0.0, frozenset()
         given = test.fit.extend(controlled.columns[len(full.columns) :])
         retests = probe(given, [(test.term, len(test.sizes))], test.block_holding)
-        rivals = members(term for term in grown if grown[term] != self.null.get(term))
-        return min([1.0, *(retest.p_value(1.0) for retest in retests)]), frozenset(rivals)
+        dictionary, first = self.search.sample.dictionary, len(full.columns)
+        closest = controlled.columns[first + np.abs(controlled.whitener[first:, :first] @ functional).argmax()]
+        rivals = frozenset(dictionary.slot_owner[dictionary.factors[closest]].tolist()) - {-1}
+        return min([1.0, *(retest.p_value(1.0) for retest in retests)]), rivals
 
     def bound(self, shares: Shares) -> float:
         return min((test.bound / self._share(test, shares) for test in self.probes), default=np.inf)
@@ -119,6 +122,20 @@ def _step_down(
     return found
 
 
+def _best_partners(search: Search, found: dict[Term, Support]) -> dict[Term, Support]:
+    """Where a confirmed variable surely interacts with one of several close variables, the best of them stays."""
+    confirmed = {claim: support for claim, support in found.items() if support.p_value <= search.alpha}
+    needed = members(support.term for support in confirmed.values() if not support.curves)
+    known = members(confirmed) | search.forced
+    kept: dict[Term, Support] = {}
+    for (v,), support in found.items():
+        partners = set(support.term) - {v}
+        decisive = support.pattern_p_value < _DECISIVE * search.alpha and support.rivals > partners
+        if support.rivals and (v in needed or (decisive and partners and partners <= known)):
+            kept[v,] = replace(support, p_value=support.pattern_p_value)
+    return kept
+
+
 def confirm(search: Search, model: Model, earlier: dict[Term, Support]) -> dict[Term, Support]:
     """The support for each nonlinear variable and, if all of them hold, for each interaction."""
     allowed = set(cliques(model))
@@ -129,15 +146,7 @@ def confirm(search: Search, model: Model, earlier: dict[Term, Support]) -> dict[
     found = _step_down(
         search, model, [(v,) for v in variables], settled, lambda known: Shares(count, members(known) | search.forced)
     )
-    # A variable that is shown to interact needs a partner, so the best of several close ones stays.
-    needed = members(
-        support.term for support in found.values() if support.p_value <= search.alpha and not support.curves
-    )
-    found |= {
-        claim: replace(old, p_value=old.pattern_p_value)
-        for claim, old in found.items()
-        if old.rivals and claim[0] in needed
-    }
+    found |= _best_partners(search, found)
     if any(support.p_value > search.alpha for support in found.values()):
         return found
     known = search.nonlinear(model)
