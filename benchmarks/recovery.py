@@ -26,6 +26,7 @@ def path_in_the_metric(search, fit, model):
     return best_on_path(search, fit, model, blocks[-1]) if blocks else model
 
 
+DIRECT_COLUMNS = 15  # with more, one direct fit takes up to minutes
 # Every variant ends with the confirming tests.
 ABLATIONS = {
     "default": {},
@@ -46,7 +47,7 @@ def run_chunk(name, chunk):
     samples, records = [draw_any(name, seed)[0] for seed in chunk], []
     for sample, peer in zip(samples, mgcv(samples)):
         records.append({"method": "mgcv", **score(sample, peer["nonlinear"])})
-        for method, patches in (ABLATIONS | {"direct": {}}).items():
+        for method, patches in (ABLATIONS | ({"direct": {}} if sample.X.shape[1] <= DIRECT_COLUMNS else {})).items():
             with mock.patch.multiple(adaptive, **patches) if patches else nullcontext():
                 res = plmstruct.fit(sample.X, sample.y, method="direct" if method == "direct" else "adaptive")
             records.append({"method": method, **score(sample, res.nonlinear, res.interactions)})
@@ -73,7 +74,7 @@ def main(count=40):
         "With a block of 3 to 5: exact set and interactions": graph.loc["random blocks"],
     }
     print_table(["Measure", *methods], [[label, *map(percent, row[methods])] for label, row in measures.items()])
-    rows = [[f"`{name}`", *(f"{rate:.0%}" for rate in exact.loc[name, methods])] for name in listed]
+    rows = [[f"`{name}`", *map(percent, exact.loc[name, methods])] for name in listed]
     print_table(["Exact set", *methods], rows)
 
 
