@@ -27,7 +27,7 @@ def error_and_recovery(name, n, seed):
 
 
 def direct_is_exact(name, seed):
-    sample = draw(name, seed, 500, DIRECT[name])
+    sample = draw(name, seed, 500, DIRECT[name]) if name in DIRECT else draw(name, seed)
     return set(plmstruct.fit(sample.X, sample.y, method="direct").nonlinear) == sample.nonlinear
 
 
@@ -45,8 +45,10 @@ def main():
     axes[0].legend(frameon=False)
     figure.savefig(HERE.parent / "docs" / "theorems.png", dpi=110)
     print_table(["n", *SIZES], rows)
-    rates = [np.mean(run_all(direct_is_exact, [(name, seed) for seed in seeds(20)])) for name in DIRECT]
-    print_table([f"`{name}`, p = {p}" for name, p in DIRECT.items()], [[f"{rate:.0%}" for rate in rates]])
+    draws = dict.fromkeys(DIRECT, 20) | {"crowded": 4, "wide": 4}
+    exact = [sum(run_all(direct_is_exact, [(name, seed) for seed in seeds(count)])) for name, count in draws.items()]
+    header = [f"`{name}`, p = {DIRECT.get(name, SCENARIOS[name].p)}" for name in draws]
+    print_table(header, [[f"{hits} of {count}" for hits, count in zip(exact, draws.values())]])
 
 
 if __name__ == "__main__":

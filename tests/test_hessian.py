@@ -116,6 +116,15 @@ def test_default_tuning_recovers_a_quadratic_in_the_users_units(seed):
     assert result.gradient(Z * units + 7)[:, 2].mean() == pytest.approx(100 / 1e4, rel=0.05)
 
 
+def test_working_sets_on_the_matrix_free_loss_reach_the_same_optimum(curved, monkeypatch):
+    options = {"lambda1": 0.002, "gamma": 0, "tol": 1e-7, "anchors": 60}
+    dense = plmstruct.learn_hessian(*curved, **options)
+    monkeypatch.setattr("plmstruct.hessian.problem.cheaper_loss", MatrixFreeLoss)
+    working = plmstruct.learn_hessian(*curved, **options)
+    assert working.converged and working.objective == pytest.approx(dense.objective, rel=1e-8)
+    assert (working.norms > 0).equals(dense.norms > 0) and not dense.norms.all(axis=None)
+
+
 def test_a_dummy_has_no_diagonal_entry():
     rng = np.random.default_rng(0)
     X = np.column_stack([rng.standard_normal(300), rng.random(300) < 0.3])

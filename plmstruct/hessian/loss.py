@@ -10,7 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
-from plmstruct.arrays import Floats, Ints
+from plmstruct.arrays import Floats, Ints, Mask
 from plmstruct.hessian.features import gaussian_matrix
 from plmstruct.kernels import pairs
 from plmstruct.runtime import advance
@@ -95,6 +95,12 @@ class MatrixFreeLoss:
         self.mean_weight = float(mass.sum() / data.count)
         # Only a preconditioner, so fourth moments may be taken as products of second ones.
         self.curvature = (2 * mass / data.count * np.vstack([spreads, spreads[data.first] * spreads[data.second]])).T
+
+    def restricted(self, functions: Mask) -> "Loss":
+        """The loss with every Hessian entry outside ``functions`` fixed at zero."""
+        data = self._data
+        entries = functions[len(data.points) :]
+        return cheaper_loss(replace(data, first=data.first[entries], second=data.second[entries]))
 
     def _sums(self, parameters: Floats, unit_target: bool = False) -> Floats:
         data = self._data

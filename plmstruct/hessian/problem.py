@@ -10,10 +10,11 @@ from scipy.spatial.distance import pdist
 from plmstruct import limits
 from plmstruct.arrays import Floats, Ints, Mask, centre_and_scale
 from plmstruct.hessian.features import FeatureMap
-from plmstruct.hessian.loss import Pairs, cheaper_loss
+from plmstruct.hessian.loss import MatrixFreeLoss, Pairs, cheaper_loss
 from plmstruct.hessian.solver import Solution, Solver
 
 _MEDIAN_ROWS = 300
+_COSTLY_PASS, _ROUGH_STEPS = 1e7, 50
 _ROUNDING = 1e-6
 _RIDGE = 1e-3  # times the mean pair weight, so that it carries over between data sets
 
@@ -137,7 +138,10 @@ class Problem:
     def pilot(self) -> Solution:
         """A ridge fit, whose norms set the adaptive weights."""
         ridge = self._padded(self.lambda0, _RIDGE * self.solver.loss.mean_weight)
-        return self.solver.solve(ridge, np.zeros_like(ridge), self.solver.zero, self._tolerance)
+        # Its norms need only be roughly right, so it stops early where each iteration is a pass over many pairs.
+        costly = isinstance(self.solver.loss, MatrixFreeLoss) and self.data.count * self.data.size > _COSTLY_PASS
+        steps = min(_ROUGH_STEPS, self.tuning.max_iter) if costly else self.tuning.max_iter
+        return self.solver.descend(ridge, np.zeros_like(ridge), self.solver.zero, self._tolerance, steps)
 
     @cached_property
     def penalty_weights(self) -> Floats:

@@ -4,14 +4,16 @@ With the kernel factored as F F', each function is F b and its norm is |b|, so t
 of the coefficient array (functions by features).
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from plmstruct.arrays import Floats
-from plmstruct.hessian.loss import Loss
+from plmstruct.hessian.loss import Loss, MatrixFreeLoss
 from plmstruct.kernels.shrink import proximal_step, violation
 from plmstruct.runtime import advance
+
+_ENTERING = 30
 
 
 @dataclass(frozen=True)
@@ -41,12 +43,32 @@ class Solver:
 
     def solve(self, ridge: Floats, lasso: Floats, start: Floats, tolerance: float) -> Solution:
         """Stop when no group violates optimality by more than ``tolerance``. An infinite ``lasso`` fixes a zero."""
+        if not isinstance(self.loss, MatrixFreeLoss) or not lasso.any():
+            return self.descend(ridge, lasso, start, tolerance, self.max_iter)
+        # A full gradient is a pass over the pairs, so solve on the few entries that matter and only check the rest.
+        point, iterations = start, 0
+        while (
+            not (solution := self.descend(ridge, lasso, point, tolerance, 0)).converged and iterations < self.max_iter
+        ):
+            working = (lasso == 0) | (solution.norms > 0)
+            pull = np.where(working, 0, np.linalg.norm(self.evaluate(point)[1], axis=1) / (lasso + 1e-300 + working))
+            entering = np.argsort(-pull)[: max(_ENTERING, working.sum() // 2)]
+            working[entering[pull[entering] > 1]] = True
+            part = Solver(self.loss.restricted(working), self.features, self.max_iter)
+            found = part.descend(
+                ridge[working], lasso[working], point[working], tolerance / 2, self.max_iter - iterations
+            )
+            point, iterations = np.zeros_like(point), iterations + found.iterations + 1
+            point[working] = found.coefficients
+        return replace(solution, iterations=iterations)
+
+    def descend(self, ridge: Floats, lasso: Floats, start: Floats, tolerance: float, max_iter: int) -> Solution:
         advance()
         point = ahead = start
         value, gradient = self.evaluate(point)
         gradient_ahead, momentum, iterations = gradient, 1.0, 0
         metric = self._caution * self._curvature
-        while not (converged := violation(point, gradient, ridge, lasso) <= tolerance) and iterations < self.max_iter:
+        while not (converged := violation(point, gradient, ridge, lasso) <= tolerance) and iterations < max_iter:
             iterations += 1
             proposal = np.empty_like(point)
             proximal_step(ahead, gradient_ahead, metric, ridge, lasso, proposal)
