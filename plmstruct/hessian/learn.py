@@ -61,8 +61,8 @@ def learn_hessian(
     ----------
     lambda0 : ridge penalty on the gradient. Default: 0.001 times the mean pair weight.
     lambda1 : group penalty on the Hessian's entries. Default: chosen by selection stability.
-    bandwidth : ``s`` in the pair weights ``exp(-|d|^2 / s^2)``. Default: half the median distance between rows.
-    kernel, kernel_width : ``"gaussian"`` or ``"linear"``, and its width. Default: the median distance.
+    bandwidth : ``s`` in the pair weights ``exp(-|d|^2 / s^2)``. Default: half the median distance, less with many rows.
+    kernel, kernel_width : ``"gaussian"`` or ``"linear"``, and its width. Default: twice the default ``s``.
     rank : rank of the kernel's factor, or ``"full"``. Default: 50.
     anchors : rows at which the local model is fitted, at least ``rank``. Default: 150, or 2,000 with no intercept.
     local_intercept : fit a level at each anchor in place of its own response.

@@ -14,6 +14,7 @@ from plmstruct.hessian.loss import MatrixFreeLoss, Pairs, cheaper_loss
 from plmstruct.hessian.solver import Solution, Solver
 
 _MEDIAN_ROWS = 300
+_ROWS_AT_FULL_WIDTH = 500
 _COSTLY_PASS, _ROUGH_STEPS = 1e7, 50
 _ROUNDING = 1e-6
 _RIDGE = 1e-3  # times the mean pair weight, so that it carries over between data sets
@@ -100,6 +101,8 @@ class Problem:
         distances = pdist(points[:, drawn[: min(_MEDIAN_ROWS, 2 * tuning.anchors + 20)]].T)
         # Tied rows would pull the median to zero.
         median = float(np.median(distances[distances > 0])) if distances.any() else 1.0
+        # Smoothing bias vanishes only if the windows narrow as the rows grow; the anchors set a floor to that.
+        median *= min(max(len(y) / _ROWS_AT_FULL_WIDTH, 1), 20) ** (-1 / (len(points) + 1))
         chosen = np.sort(drawn[: tuning.anchors])
         anchors = points.take(chosen, axis=1)
         bandwidth = tuning.bandwidth or 0.5 * median

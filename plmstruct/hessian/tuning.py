@@ -14,6 +14,7 @@ _NOISE_DRAWS = 2
 _NOISE_MARGIN = 2.0
 _LEAST_AGREEMENT = 0.4
 _NEARLY_BEST = 0.85
+_LASTING = 0.6
 
 
 def _nonlinear_sets(problem: Problem, grid: Floats, variables: Ints) -> Floats:
@@ -48,13 +49,17 @@ def stable_penalty(problem: Problem, clusters: Ints | None, rng: np.random.Gener
     noise = _NOISE_MARGIN * max(problem.on_noise(signs).lambda_max for signs in flips)
     if problem.lambda_max <= noise:
         return float(grid[0])
-    agreement = np.zeros(len(grid))
+    agreement, votes = np.zeros(len(grid)), np.zeros((len(grid), len(variables)))
     for _ in range(_SPLITS):
         in_first = (rng.permutation(count) < count // 2)[units]
         left, right = (
             _nonlinear_sets(problem.on_rows(np.flatnonzero(half)), grid, variables) for half in (in_first, ~in_first)
         )
         agreement += _kappa(left, right, grid > noise) / _SPLITS
+        votes += left * 1 + right
     if agreement.max() < _LEAST_AGREEMENT:
         return float(grid[0])
-    return float(grid[agreement >= _NEARLY_BEST * agreement.max()].min())
+    stable = np.flatnonzero(agreement >= _NEARLY_BEST * agreement.max())
+    # In large samples smoothing bias is stable too, but what it selects holds over only a short stretch of the path.
+    _, which, lengths = np.unique(votes[stable] > _SPLITS, axis=0, return_inverse=True, return_counts=True)
+    return float(grid[stable[lengths[which] >= _LASTING * lengths.max()]].min())
