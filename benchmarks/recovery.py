@@ -26,7 +26,7 @@ def path_in_the_metric(search, fit, model):
     return best_on_path(search, fit, model, blocks[-1]) if blocks else model
 
 
-DIRECT_COLUMNS = 15  # with more, a direct fit takes up to half a minute; benchmarks.estimator has those
+DIRECT_COLUMNS = 15  # with more, a direct fit takes up to half a minute: see estimator.py
 # Every variant ends with the confirming tests.
 ABLATIONS = {
     "default": {},
