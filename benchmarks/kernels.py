@@ -26,7 +26,7 @@ def numpy_gradient(data, parameters, weights):
 def main(n=2000, p=10):
     rng = np.random.default_rng(0)
     points, y = rng.standard_normal((p, n)), rng.standard_normal(n)
-    data = Pairs(points, y, points, y, None, 2.2, *map(np.array, np.triu_indices(p)), local_intercept=False)
+    data = Pairs(points, y, points, y, None, np.full(p, 2.2), *map(np.array, np.triu_indices(p)), local_intercept=False)
     parameters, compiled = rng.standard_normal((n, data.size)), {}
     weights = np.hstack([chunk[2] for chunk in data.chunks()])
     plain = seconds(lambda: numpy_gradient(data, parameters, weights), 5)

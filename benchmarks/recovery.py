@@ -1,4 +1,4 @@
-"""Recovery of the structure by both methods, their ablations and mgcv: python -m benchmarks.recovery [seeds]"""
+"""Recovery of the structure by the default, its ablations and mgcv: python -m benchmarks.recovery [seeds]"""
 
 import sys
 from contextlib import nullcontext
@@ -26,7 +26,6 @@ def path_in_the_metric(search, fit, model):
     return best_on_path(search, fit, model, blocks[-1]) if blocks else model
 
 
-DIRECT_COLUMNS = 15  # with more, a direct fit takes up to half a minute: see estimator.py
 # Every variant ends with the confirming tests.
 ABLATIONS = {
     "default": {},
@@ -47,9 +46,9 @@ def run_chunk(name, chunk):
     samples, records = [draw_any(name, seed)[0] for seed in chunk], []
     for sample, peer in zip(samples, mgcv(samples)):
         records.append({"method": "mgcv", **score(sample, peer["nonlinear"])})
-        for method, patches in (ABLATIONS | ({"direct": {}} if sample.X.shape[1] <= DIRECT_COLUMNS else {})).items():
+        for method, patches in ABLATIONS.items():
             with mock.patch.multiple(adaptive, **patches) if patches else nullcontext():
-                res = plmstruct.fit(sample.X, sample.y, method="direct" if method == "direct" else "adaptive")
+                res = plmstruct.fit(sample.X, sample.y)
             records.append({"method": method, **score(sample, res.nonlinear, res.interactions)})
     return pd.DataFrame(records).assign(name=name)
 
@@ -63,7 +62,7 @@ def main(count=40):
     chunks = [(name, seeds(total)[at : at + 20]) for name, total in draws.items() for at in range(0, total, 20)]
     rates = pd.concat(run_all(run_chunk, chunks)).groupby(["name", "method"]).mean()
     exact, graph = rates["set"].unstack(), rates["graph"].unstack()
-    methods, listed = ["default", "direct", "mgcv", *list(ABLATIONS)[1:]], list(SCENARIOS)
+    methods, listed = ["default", "mgcv", *list(ABLATIONS)[1:]], list(SCENARIOS)
     measures = {
         "Scenarios: exact set": exact.loc[listed].mean(),
         "Scenarios: exact set and interactions": graph.loc[listed].mean(),

@@ -2,12 +2,12 @@
 
 from plmstruct.api import fit, fit_formula
 from plmstruct.errors import ConvergenceWarning, ExtrapolationWarning, PLMWarning
-from plmstruct.hessian.learn import learn_hessian
 from plmstruct.hessian.results import HessianResults
 from plmstruct.inference.results import PLMResults
+from plmstruct.learn import learn_hessian
 from plmstruct.report.results import StructureResults
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "ConvergenceWarning",
     "ExtrapolationWarning",

@@ -16,7 +16,9 @@ from plmstruct.kernels import pairs
 def small_pairs(seed, n=14, p=3, local_intercept=False):
     rng = np.random.default_rng(seed)
     points, y = rng.standard_normal((p, n)), rng.standard_normal(n)
-    data = Pairs(points, y, points, y, None, 1.7, *map(np.array, np.triu_indices(p)), local_intercept)
+    data = Pairs(
+        points, y, points, y, None, np.linspace(1.7, 2.5, p), *map(np.array, np.triu_indices(p)), local_intercept
+    )
     return data, rng.standard_normal((n, data.size))
 
 
@@ -27,7 +29,7 @@ def double_loop(data, parameters):
         H[data.first, data.second] = H[data.second, data.first] = parameters[i, p:]
         for j in range(n):
             d = data.points[:, i] - data.points[:, j]
-            weight = np.exp(-d @ d / data.bandwidth**2) / (n * (n - 1))
+            weight = np.exp(-np.sum((d / data.bandwidths) ** 2)) / (n * (n - 1))
             residual = data.y[i] - data.y[j] - parameters[i, :p] @ d + d @ H @ d / 2
             loss += weight * residual**2
             on_entries = (np.outer(d, d) * (1 - np.eye(p) / 2))[data.first, data.second]
@@ -143,6 +145,14 @@ def test_direct_method_finds_the_set(name, p):
     res = plmstruct.fit(sample.X, sample.y, method="direct")
     assert set(res.nonlinear) == sample.nonlinear == set(res.hessian.nonlinear)
     assert set(res.structure.reason) == {"path"}
+
+
+@pytest.mark.parametrize("slope, nonlinear", [(0, ["x1"]), (1.2, ["x1", "x2", "x4"])])
+def test_direct_method_sees_across_dummies(slope, nonlinear):
+    rng = np.random.default_rng(0)
+    X = np.column_stack([rng.standard_normal((500, 3)), rng.random((500, 2)) < [0.3, 0.15]])
+    y = np.sin(1.5 * X[:, 0]) + slope * X[:, 1] * X[:, 3] + X[:, 4] + 0.5 * rng.standard_normal(500)
+    assert plmstruct.fit(X, y, method="direct").nonlinear == nonlinear
 
 
 def test_direct_method_can_call_everything_nonlinear():

@@ -1,11 +1,13 @@
 """Step 2: learn the Hessian on a few variables, and refit the supports along its path as candidate models."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from plmstruct.arrays import Floats
 from plmstruct.discovery.search import Search
-from plmstruct.hessian.problem import Problem, Tuning
-from plmstruct.sieve.dictionary import Model, Term, connected_groups, edges
+from plmstruct.hessian.problem import Entry, Problem, Tuning
+from plmstruct.sieve.dictionary import Dictionary, Model, Term, connected_groups, edges
 from plmstruct.sieve.growth import room_for
 from plmstruct.sieve.regression import Regression
 
@@ -25,6 +27,12 @@ def partial_response(fit: Regression, group: Term) -> Floats:
     return part + (fit.residual if weights is None else fit.residual / weights)
 
 
+def model_of(support: Iterable[Entry], dictionary: Dictionary, level: int = 1) -> Model:
+    """A curve or pair for each entry of a Hessian, where the data allow one."""
+    terms = sorted({tuple(sorted(set(entry))) for entry in support})
+    return {term: min(level, top) for term in terms if (top := dictionary.ladder(term).top)}
+
+
 def best_on_path(search: Search, fit: Regression, model: Model, group: Term) -> Model:
     """The model plus whichever support has the best adjusted R-squared; they are tested later."""
     design, dictionary, rng = search.sample.design, search.sample.dictionary, search.rng()
@@ -35,9 +43,8 @@ def best_on_path(search: Search, fit: Regression, model: Model, group: Term) -> 
 
     best, best_gain, candidate, refit = model, 0.0, dict(model), fit
     for solution in problem.path(problem.grid(_STEPS)[1:]):
-        terms = {tuple(sorted(set(entry))) for entry in problem.support(solution)}
-        missing = sorted(terms - candidate.keys() - edges(candidate))
-        new = {term: level for term in missing if (level := min(_ENTRY_LEVEL, dictionary.ladder(term).top))}
+        supported = model_of(problem.support(solution), dictionary, _ENTRY_LEVEL)
+        new = {term: level for term, level in supported.items() if term not in candidate.keys() | edges(candidate)}
         if len(added := dictionary.columns(new)) > room_for(refit) + refit.df // 8:
             break
         candidate, refit = candidate | new, refit.extend(added)

@@ -90,6 +90,6 @@ def discover(design: Design, options: Options) -> tuple[Sample, Verdict]:
     reasons |= dict.fromkeys(members(finding.model) - members(kept), "min_effect") | dict.fromkeys(placed, "user")
     nonlinear = frozenset(members(kept) | {v for v in options.forced if dictionary.widths[v]})
     verdict = Verdict(
-        kept, nonlinear, reasons, finding.p_values, shares, determined_by, notes + finding.notes, finding.piece
+        kept, nonlinear, reasons, finding.p_values, shares, determined_by, notes + finding.notes, finding.path
     )
     return Sample(design, dictionary) if wild else search.sample, verdict

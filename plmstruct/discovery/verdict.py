@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from plmstruct.hessian.results import Piece
+from plmstruct.hessian.path import Path
 from plmstruct.sieve.dictionary import Model
 
 
@@ -23,7 +23,7 @@ class Finding:
     model: Model
     p_values: dict[int, float] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
-    piece: Piece | None = None
+    path: Path | None = None
 
 
 @dataclass(frozen=True)
@@ -35,4 +35,4 @@ class Verdict:
     shares: dict[int, float]
     determined_by: dict[int, int]  # variables that are a function of one other variable
     notes: tuple[str, ...]
-    piece: Piece | None
+    path: Path | None

@@ -28,7 +28,7 @@ class Pairs:
     points: Floats
     y: Floats
     row_weights: Floats | None
-    bandwidth: float
+    bandwidths: Floats  # one for each variable
     first: Ints
     second: Ints
     local_intercept: bool
@@ -50,7 +50,7 @@ class Pairs:
         step = max(_CHUNK_PAIRS // len(self.anchor_y) // max(self.size**2 // 64**2, 1), 1024)  # short enough for Ctrl-C
         for start in range(0, len(self.y), step):
             points = np.ascontiguousarray(self.points[:, start : start + step])
-            weights = gaussian_matrix(self.anchors, points, self.bandwidth**-2)
+            weights = gaussian_matrix(self.anchors / self.bandwidths[:, None], points / self.bandwidths[:, None], 1.0)
             if self.row_weights is not None:
                 weights *= self.row_weights[start : start + step]
             yield points, self.y[start : start + step], weights

@@ -1,6 +1,6 @@
 """From data and tuning values to a problem that the solver takes, and along its penalty path."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -8,12 +8,15 @@ import numpy as np
 from scipy.spatial.distance import pdist
 
 from plmstruct import limits
-from plmstruct.arrays import Floats, Ints, Mask, centre_and_scale
+from plmstruct.arrays import Floats, Ints, centre_and_scale
 from plmstruct.hessian.features import FeatureMap
 from plmstruct.hessian.loss import MatrixFreeLoss, Pairs, cheaper_loss
 from plmstruct.hessian.solver import Solution, Solver
 
-_MEDIAN_ROWS = 300
+Entry = tuple[int, int]  # of the Hessian: two variables in order, equal on the diagonal
+
+_GRID_STEPS, _GRID_DEPTH = 16, 3e-4
+_MEDIAN_ROWS, _STEP_ROWS = 300, 2_000
 _ROWS_AT_FULL_WIDTH = 500
 _COSTLY_PASS, _ROUGH_STEPS = 1e7, 50
 _ROUNDING = 1e-6
@@ -58,6 +61,7 @@ class Space:
 
     centres: Floats
     scales: Floats
+    steps: Floats  # the usual gap between neighbouring values, standardised
     owners: Ints  # the variable behind each column
     first: Ints
     second: Ints
@@ -69,7 +73,17 @@ class Space:
         curves = ((columns > low[:, None]) & (columns < high[:, None])).any(axis=1)
         first, second = np.triu_indices(len(columns))
         free = np.where(owners[first] == owners[second], (first == second) & curves[first], True)
-        return cls(centres, scales, owners, first[free], second[free])
+        spread = np.column_stack([columns[:, :: max(columns.shape[1] // _STEP_ROWS, 1)], low, high])
+        steps = np.array([np.median(np.diff(np.unique(values))) if np.ptp(values) else 1.0 for values in spread])
+        return cls(centres, scales, steps / scales, owners, first[free], second[free])
+
+    @property
+    def entries(self) -> list[Entry]:
+        return list(zip(self.owners[self.first].tolist(), self.owners[self.second].tolist()))
+
+    def reaching(self, bandwidth: float) -> Floats:
+        """A bandwidth for each column: a window that held one value of a discrete column would be blind to it."""
+        return np.maximum(bandwidth, self.steps)
 
     def standardise(self, columns: Floats) -> Floats:
         return (columns - self.centres[:, None]) / self.scales[:, None]
@@ -105,15 +119,22 @@ class Problem:
         median *= min(max(len(y) / _ROWS_AT_FULL_WIDTH, 1), 20) ** (-1 / (len(points) + 1))
         chosen = np.sort(drawn[: tuning.anchors])
         anchors = points.take(chosen, axis=1)
-        bandwidth = tuning.bandwidth or 0.5 * median
+        bandwidths = np.full(len(points), tuning.bandwidth) if tuning.bandwidth else space.reaching(0.5 * median)
         data = Pairs(
-            anchors, y[chosen], points, y, weights, bandwidth, space.first, space.second, tuning.local_intercept
+            anchors, y[chosen], points, y, weights, bandwidths, space.first, space.second, tuning.local_intercept
         )
         feature_map = FeatureMap.fit(tuning.kernel, tuning.kernel_width or median, anchors, tuning.rank)
         return cls(space, data, feature_map, y_scale, trend, tuning)
 
     def on_rows(self, rows: Ints) -> "Problem":
         return replace(self, data=self.data.on_rows(rows))
+
+    def on_entries(self, entries: Collection[Entry]) -> "Problem":
+        """The same problem with every other entry of the Hessian fixed at zero."""
+        kept = np.array([entry in entries for entry in self.space.entries], dtype=bool)
+        first, second = self.space.first[kept], self.space.second[kept]
+        space, data = replace(self.space, first=first, second=second), replace(self.data, first=first, second=second)
+        return replace(self, space=space, data=data)
 
     def on_noise(self, signs: Floats) -> "Problem":
         """The same problem with the responses' signs flipped, which leaves no structure."""
@@ -130,7 +151,7 @@ class Problem:
 
     @cached_property
     def _tolerance(self) -> float:
-        return self.tuning.tol * float(np.linalg.norm(self.solver.evaluate(self.solver.zero)[1], axis=1).max())
+        return self.tuning.tol * self.solver.steepest
 
     def _padded(self, on_gradient: float, on_hessian: Floats | float) -> Floats:
         return np.append(
@@ -155,8 +176,8 @@ class Problem:
     def entry_norms(self, solution: Solution) -> Floats:
         return solution.norms[len(self.data.points) :]
 
-    def solve(self, lambda1: float, start: Solution | None = None, allowed: Mask | None = None) -> Solution:
-        lasso = np.where(True if allowed is None else allowed, lambda1 * self.penalty_weights, np.inf)
+    def solve(self, lambda1: float, start: Solution | None = None) -> Solution:
+        lasso = lambda1 * self.penalty_weights
         coefficients = self.solver.zero if start is None else start.coefficients
         # Entries enter when their gradient passes their penalty, so the tolerance must be small against that too.
         tolerance = min(self._tolerance, 30 * self.tuning.tol * lasso.min(initial=np.inf, where=lasso > 0))
@@ -173,15 +194,13 @@ class Problem:
         gradient = self.solver.evaluate(self.flat.coefficients)[1][len(self.data.points) :]
         return float((np.linalg.norm(gradient, axis=1) / self.penalty_weights).max(initial=1e-300))
 
-    def grid(self, steps: int, depth: float = 3e-4) -> Floats:
-        return self.lambda_max * np.geomspace(1.001, depth, steps)
+    def grid(self, steps: int = _GRID_STEPS) -> Floats:
+        return self.lambda_max * np.geomspace(1.001, _GRID_DEPTH, steps)
 
     def path(self, penalties: Floats) -> Iterator[Solution]:
         solution = self.flat
         for lambda1 in penalties:
             yield (solution := self.solve(lambda1, solution))
 
-    def support(self, solution: Solution) -> frozenset[tuple[int, int]]:
-        """The pairs of variables, equal for a diagonal entry, whose Hessian entry is not zero."""
-        owners, active = self.space.owners, self.entry_norms(solution) > 0
-        return frozenset(zip(owners[self.space.first[active]].tolist(), owners[self.space.second[active]].tolist()))
+    def support(self, solution: Solution) -> set[Entry]:
+        return {entry for entry, norm in zip(self.space.entries, self.entry_norms(solution)) if norm > 0}

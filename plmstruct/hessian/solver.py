@@ -41,6 +41,11 @@ class Solver:
         value, slope = self.loss(self.features @ coefficients.T)
         return value, slope.T @ self.features
 
+    @property
+    def steepest(self) -> float:
+        """The largest norm of a group's gradient at zero: the scale of a tolerance."""
+        return float(np.linalg.norm(self.evaluate(self.zero)[1], axis=1).max())
+
     def solve(self, ridge: Floats, lasso: Floats, start: Floats, tolerance: float) -> Solution:
         """Stop when no group violates optimality by more than ``tolerance``. An infinite ``lasso`` fixes a zero."""
         if not isinstance(self.loss, MatrixFreeLoss) or not lasso.any():

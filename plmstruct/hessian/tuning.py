@@ -6,7 +6,6 @@ from plmstruct.arrays import Floats, Ints
 from plmstruct.data.design import compact
 from plmstruct.hessian.problem import Problem
 
-GRID_STEPS = 16
 _SPLITS = 3
 _TUNING_ROWS = 8_000
 _TUNING_UNITS = 100
@@ -44,7 +43,7 @@ def stable_penalty(problem: Problem, clusters: Ints | None, rng: np.random.Gener
         rows = np.flatnonzero((rng.permutation(count) < kept)[units])
         part = problem.on_rows(rows)
         return stable_penalty(part, compact(units[rows]), rng) / part.lambda_max * problem.lambda_max
-    grid, variables = problem.grid(GRID_STEPS), np.unique(problem.space.owners)
+    grid, variables = problem.grid(), np.unique(problem.space.owners)
     flips = (rng.choice([-1.0, 1.0], count)[units] for _ in range(_NOISE_DRAWS))
     noise = _NOISE_MARGIN * max(problem.on_noise(signs).lambda_max for signs in flips)
     if problem.lambda_max <= noise:

@@ -30,7 +30,7 @@ def plot_structure(hessian: HessianResults) -> Any:
         "Curves (diagonal) and interactions" if norms.any() else "The Hessian is zero: every variable is linear"
     )
     if norms.any():
-        figure.colorbar(image, ax=axes, shrink=0.7, label="Norm of the Hessian's entry").ax.set_ylim(0, top)
+        figure.colorbar(image, ax=axes, shrink=0.7, label="Root mean square, standardised").ax.set_ylim(0, top)
     return figure
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from plmstruct.data.design import Source
-from plmstruct.discovery.curvature import hessian_pieces
+from plmstruct.discovery.curvature import entries_of, group_problems, refit_groups, whole_paths
 from plmstruct.discovery.stability import stability
 from plmstruct.hessian.results import HessianResults
 from plmstruct.inference.effects import Dependence
@@ -56,10 +56,11 @@ class StructureResults:
         for v in model.verdict.nonlinear - members(model.verdict.model):  # a dummy or factor that the user placed
             own = [labels.index(label) for label in self._source.variables[v].labels]
             slopes[own] = Dependence(model, v, ()).average_effects(np.empty((len(own), self.nobs))) @ fit.coefficients
-        if model.verdict.piece is not None:
-            return HessianResults(self._source, [model.verdict.piece], slopes)
         with model.sample.lock, serial_blas(), progress_bar(model.progress, "plmstruct: learning the Hessian"):
-            return HessianResults(self._source, hessian_pieces(fit, model.verdict.model, model.options.seed), slopes)
+            entries = entries_of(model.verdict.model, model.sample.dictionary)
+            problems = group_problems(fit, entries, model.options.seed)
+            paths = [model.verdict.path] if model.verdict.path else whole_paths(problems)
+            return HessianResults(self._source, paths, refit_groups(fit, problems, entries), slopes)
 
     def fit_plm(
         self, cov_type: str | None = None, cov_kwds: Mapping[str, Any] | None = None, double_selection: bool = True

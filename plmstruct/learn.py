@@ -4,30 +4,38 @@ from typing import Any
 
 import numpy as np
 
-from plmstruct.arrays import Ints
-from plmstruct.data.design import read_design
+from plmstruct.arrays import Floats
+from plmstruct.data.design import Design, read_design
 from plmstruct.data.tables import as_frame
+from plmstruct.discovery.candidates import model_of
+from plmstruct.discovery.curvature import group_problems, refit_groups
 from plmstruct.errors import check_choice, check_count, check_number
 from plmstruct.hessian.features import KERNELS
-from plmstruct.hessian.problem import Problem, Tuning, check_size
-from plmstruct.hessian.results import HessianResults, Piece
-from plmstruct.hessian.tuning import GRID_STEPS, stable_penalty
+from plmstruct.hessian.path import Path
+from plmstruct.hessian.problem import Entry, Problem, Tuning, check_size
+from plmstruct.hessian.results import HessianResults
+from plmstruct.hessian.surface import Surface
+from plmstruct.hessian.tuning import stable_penalty
 from plmstruct.runtime import progress_bar, serial_blas
+from plmstruct.sieve.dictionary import CONSTANT, Dictionary
+from plmstruct.sieve.growth import refine, room_for
+from plmstruct.sieve.regression import Regression
+from plmstruct.sieve.sample import Sample
 
-_ANCHORS_WITHOUT_INTERCEPT = (
-    2_000  # each anchor's own noise then stays in the loss, and only more anchors average it out
-)
+# Each anchor's own noise then stays in the loss, and only more anchors average it out.
+_ANCHORS_WITHOUT_INTERCEPT = 2_000
 
 
-def solve_along_path(problem: Problem, lambda1: float | None, clusters: Ints | None, rng: np.random.Generator) -> Piece:
-    """Walk down from the penalty that gives no Hessian to ``lambda1``, which is tuned if left out."""
-    if lambda1 is None:
-        lambda1 = stable_penalty(problem, clusters, rng)
-    grid = problem.grid(GRID_STEPS)
-    # A few steps past the chosen penalty show what would have entered next.
-    grid = np.unique(np.append(grid[: (grid > lambda1).sum() + 3], lambda1))[::-1]
-    path = list(problem.path(grid))
-    return Piece.of(problem, lambda1, path[int((grid > lambda1).sum())], grid, path)
+def _refitted(design: Design, support: set[Entry], seed: int) -> tuple[list[Surface], Floats]:
+    """The surfaces on this support, and the slopes of the columns outside them."""
+    dictionary = Dictionary(design)
+    lines = dictionary.linear(range(len(design.variables)))
+    fit, model = Regression.on(Sample(design, dictionary), np.append(CONSTANT, lines)), model_of(support, dictionary)
+    if len(curves := dictionary.columns(model)) <= room_for(fit):
+        fit, _ = refine(fit.extend(curves), model)
+    scales = np.concatenate([basis.scales for basis in dictionary.bases])
+    slopes = fit.coefficients[1 : 1 + len(lines)] * fit.sample.y_scale / scales
+    return refit_groups(fit, group_problems(fit, support, seed), support), slopes
 
 
 @serial_blas()
@@ -47,6 +55,7 @@ def learn_hessian(
     gamma: float = Tuning.gamma,
     tol: float = Tuning.tol,
     max_iter: int = Tuning.max_iter,
+    refit: bool | None = None,
     weights: Any = None,
     missing: str = "drop",
     seed: int = 0,
@@ -61,14 +70,17 @@ def learn_hessian(
     ----------
     lambda0 : ridge penalty on the gradient. Default: 0.001 times the mean pair weight.
     lambda1 : group penalty on the Hessian's entries. Default: chosen by selection stability.
-    bandwidth : ``s`` in the pair weights ``exp(-|d|^2 / s^2)``. Default: half the median distance, less with many rows.
-    kernel, kernel_width : ``"gaussian"`` or ``"linear"``, and its width. Default: twice the default ``s``.
+    bandwidth : ``s`` in the pair weights ``exp(-|d|^2 / s^2)``. Default: half the median distance, less with many rows,
+        and along a discrete column at least its step.
+    kernel, kernel_width : ``"gaussian"`` or ``"linear"``, and its width. Default: the median distance, less with many rows.
     rank : rank of the kernel's factor, or ``"full"``. Default: 50.
     anchors : rows at which the local model is fitted, at least ``rank``. Default: 150, or 2,000 with no intercept.
     local_intercept : fit a level at each anchor in place of its own response.
     detrend : take the least-squares plane out of ``y`` first, and add it back to the gradient.
     gamma : exponent of the adaptive penalty weights; 0 makes them equal.
     tol, max_iter : optimality violation, relative to that at zero, at which to stop; and the most iterations.
+    refit : take the values from a second solve, on the selected entries alone and with widths fitted to the data.
+        Default: unless a penalty, a width, the kernel, ``local_intercept`` or ``detrend`` is set.
     weights, missing, seed, progress : as in ``fit``.
     """
     check_choice(kernel, KERNELS, "kernel")
@@ -89,6 +101,9 @@ def learn_hessian(
         lambda0, bandwidth, kernel, kernel_width, features, anchors, local_intercept, detrend, gamma, tol, max_iter
     )
     check_size(rows, width, tuning)
+    if refit is None:  # whoever states the objective wants its solution
+        unset = all(value is None for value in (lambda0, lambda1, bandwidth, kernel_width))
+        refit = unset and kernel == Tuning.kernel and local_intercept and detrend
 
     design, source = read_design(X, y, weights=weights, missing=missing)
     varying = np.flatnonzero(np.ptp(design.values, axis=1)).tolist()
@@ -97,4 +112,7 @@ def learn_hessian(
     rng = np.random.default_rng(seed)
     with progress_bar(progress, "plmstruct: learning the Hessian"):
         problem = Problem.of(*design.linear_columns(varying), design.y, design.weights, tuning, rng)
-        return HessianResults(source, [solve_along_path(problem, lambda1, None, rng)])
+        path = Path.down_to(problem, stable_penalty(problem, None, rng) if lambda1 is None else lambda1)
+        if refit:
+            return HessianResults(source, [path], *_refitted(design, problem.support(path.solution), seed))
+        return HessianResults(source, [path], [Surface.of(problem, path.solution)])

@@ -1,0 +1,35 @@
+"""How often method="direct" finds the structure: python -m benchmarks.direct [seeds]"""
+
+import sys
+
+import numpy as np
+
+import plmstruct
+from benchmarks.common import print_table, run_all, seeds
+from benchmarks.designs import draw_any
+from benchmarks.recovery import percent, score
+from benchmarks.scenarios import SCENARIOS, draw
+
+FEW_COLUMNS = {"product": 6, "additive": 4, "friedman": 5, "bump": 6}
+
+
+def is_exact(sample):
+    return score(sample, plmstruct.fit(sample.X, sample.y, method="direct").nonlinear)["set"]
+
+
+def rate(samples):
+    return np.mean(run_all(is_exact, [(sample,) for sample in samples]))
+
+
+def main(count=40):
+    few = [rate(draw(name, seed, 500, p) for seed in seeds(20)) for name, p in FEW_COLUMNS.items()]
+    print_table([f"`{name}`, p = {p}" for name, p in FEW_COLUMNS.items()], [map(percent, few)])
+    rates = {f"`{name}`": rate(draw(name, seed) for seed in seeds(int(count))) for name in SCENARIOS}
+    rates["All scenarios"] = np.mean(list(rates.values()))
+    for label, name in {"Random problems": "random", "With a block of 3 to 5": "random blocks"}.items():
+        rates[label] = rate(draw_any(name, seed)[0] for seed in seeds(3 * int(count)))
+    print_table(["Exact set", "direct"], [[label, percent(value)] for label, value in rates.items()])
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
