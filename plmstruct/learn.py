@@ -72,7 +72,7 @@ def learn_hessian(
     lambda1 : group penalty on the Hessian's entries. Default: chosen by selection stability.
     bandwidth : ``s`` in the pair weights ``exp(-|d|^2 / s^2)``. Default: half the median distance, less with many rows,
         and along a discrete column at least its step.
-    kernel, kernel_width : ``"gaussian"`` or ``"linear"``, and its width. Default: the median distance, less with many rows.
+    kernel, kernel_width : ``"gaussian"`` or ``"linear"``, and its width. Default: that median distance.
     rank : rank of the kernel's factor, or ``"full"``. Default: 50.
     anchors : rows at which the local model is fitted, at least ``rank``. Default: 150, or 2,000 with no intercept.
     local_intercept : fit a level at each anchor in place of its own response.
