@@ -1,18 +1,17 @@
 """The default method: screen, learn, confirm."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from plmstruct.discovery.candidates import complete_graph
 from plmstruct.discovery.confirm import Support, confirm
 from plmstruct.discovery.metric import add_relevant_block
 from plmstruct.discovery.screen import screen
-from plmstruct.discovery.search import PILOT_ROWS, Search
+from plmstruct.discovery.search import Search
 from plmstruct.discovery.verdict import Finding
 from plmstruct.sieve.dictionary import Model, Term, members
 from plmstruct.sieve.growth import refine
 from plmstruct.sieve.regression import Regression
-from plmstruct.sieve.sample import Sample
 
 Proposer = Callable[[Search, Regression, Model], Model]
 PROPOSERS: Sequence[Proposer] = (add_relevant_block, complete_graph)
@@ -46,38 +45,43 @@ def _settle(
             _, model = refine(search.fit(model), model)
 
 
-def find_adaptively(search: Search) -> Finding:
-    model = search.forced_curves
-    supports: dict[Term, Support] = {}
-    if search.is_large:  # whatever is plain in a subsample needs no search of all the rows
-        pilot = Sample(search.sample.design.subsample(PILOT_ROWS, search.rng()), search.sample.dictionary)
-        model, supports, _ = _settle(replace(search, sample=pilot), model, supports, PROPOSERS)
-        supports = {claim: support for claim, support in supports.items() if support.p_value <= search.alpha}
-    model, supports, screened = _settle(search, model, supports, () if search.is_large else PROPOSERS)
-
-    names, nonlinear, notes = search.sample.design.names, members(model), []
-    p_values = dict.fromkeys(set(search.candidates) - search.forced, 1.0)
+def _p_values(
+    search: Search, model: Model, supports: dict[Term, Support], screened: dict[Term, float]
+) -> dict[int, float]:
+    """A nonlinear variable's confirming test; for a linear one, the strongest evidence that fell short."""
+    nonlinear, p_values = members(model), dict.fromkeys(set(search.candidates) - search.forced, 1.0)
     evidence = [(claim, support.p_value) for claim, support in supports.items() if len(claim) == 1]
     for term, p_value in (*evidence, *screened.items()):
         for v in p_values.keys() & set(term) - nonlinear:
             p_values[v] = min(p_values[v], p_value if p_value > search.alpha else 1.0)
-    for v in nonlinear - search.forced:
-        p_values[v] = supports[v,].p_value
+    return p_values | {v: supports[v,].p_value for v in nonlinear - search.forced}
+
+
+def _attribution_notes(names: list[str], nonlinear: set[int], supports: dict[Term, Support]) -> Iterator[str]:
     for (v, *other), support in supports.items():
         strangers = support.rivals - set(support.term)
         if other or not support.rivals or (strangers or support.rivals) & nonlinear:
             continue
         if v in nonlinear:
             rivals = " or ".join(names[w] for w in sorted(strangers or support.rivals))
-            notes.append(f"The interaction of {names[v]} could also be that of {rivals}; {names[v]} fits best.")
+            yield f"The interaction of {names[v]} could also be that of {rivals}; {names[v]} fits best."
         else:
             involved = sorted(support.rivals | set(support.term))
-            notes.append(
+            yield (
                 f"There is curvature among {', '.join(names[w] for w in involved)}, but they are too closely related "
                 "to tell whose it is. To model it, name the variables in nonlinear=."
             )
+
+
+def find_adaptively(search: Search) -> Finding:
+    sample, model = search.sample, search.forced_curves
+    supports: dict[Term, Support] = {}
+    if sample.is_large:  # whatever is plain in a subsample needs no search of all the rows
+        model, supports, _ = _settle(replace(search, sample=sample.pilot(search.seed)), model, supports, PROPOSERS)
+        supports = {claim: support for claim, support in supports.items() if support.p_value <= search.alpha}
+    model, supports, screened = _settle(search, model, supports, () if sample.is_large else PROPOSERS)
+
+    notes = tuple(dict.fromkeys(_attribution_notes(sample.design.names, members(model), supports)))
     if min(screened.values(), default=1) <= search.alpha / 100:
-        notes.append(
-            "The model reached its size limit, so it lacks some curves or interactions that passed the screen."
-        )
-    return Finding(model, p_values, tuple(dict.fromkeys(notes)))
+        notes += ("The model reached its size limit, so it lacks some curves or interactions that passed the screen.",)
+    return Finding(model, _p_values(search, model, supports, screened), notes)

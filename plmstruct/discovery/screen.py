@@ -47,7 +47,7 @@ def _shortlist(
 
 def _closer_look(search: Search, shares: Shares) -> dict[Term, int]:
     """Every curve, and the pairs of known variables: the scan understates terms that the fit nearly contains."""
-    curves: dict[Term, int] = {(v,): 2 if search.is_large else 4 for v in search.candidates}
+    curves: dict[Term, int] = {(v,): 2 if search.sample.is_large else 4 for v in search.candidates}
     return curves | dict.fromkeys(sorted(edges([tuple(sorted(shares.known))])) if len(shares.known) <= 6 else (), 2)
 
 

@@ -10,8 +10,6 @@ from plmstruct.sieve.regression import Regression
 from plmstruct.sieve.sample import Sample
 from plmstruct.sieve.scan import Catalogue
 
-PILOT_ROWS = 4_000
-
 
 @dataclass(frozen=True)
 class Search:
@@ -30,13 +28,9 @@ class Search:
         """Terms enter more easily than they stay, since one can hide another."""
         return min(2 * self.alpha, 0.999)
 
-    @property
-    def is_large(self) -> bool:
-        return self.sample.n > 2 * PILOT_ROWS
-
     @cached_property
     def catalogue(self) -> Catalogue:
-        return Catalogue(self.sample.dictionary, self.candidates, 700 if self.is_large else 6_000)
+        return Catalogue(self.sample.dictionary, self.candidates, 700 if self.sample.is_large else 6_000)
 
     @cached_property
     def linear_fit(self) -> Regression:

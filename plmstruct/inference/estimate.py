@@ -77,7 +77,7 @@ def estimate(
     controls = model.controls(by_variable) if double_selection else dict.fromkeys(by_variable, base.columns[:0])
     extra = np.unique(np.concatenate([base.columns[:0], *controls.values()]))
     width, values, groups = len(base.columns), np.empty(count), []
-    if model.is_large and len(extra):
+    if sample.is_large and len(extra):
         base.remainder(extra)  # one pass over the rows for all the sets
     for chosen in dict.fromkeys(tuple(columns.tolist()) for columns in controls.values()):
         fit = base.extend(np.array(chosen, dtype=np.int64))

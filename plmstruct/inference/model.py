@@ -6,7 +6,6 @@ from functools import cached_property
 import numpy as np
 
 from plmstruct.arrays import Floats, Ints
-from plmstruct.discovery.search import PILOT_ROWS
 from plmstruct.discovery.verdict import Options, Verdict
 from plmstruct.sieve.controls import find_controls
 from plmstruct.sieve.dictionary import CONSTANT, Model
@@ -45,7 +44,6 @@ class IdentifiedModel:
 
     def __init__(self, sample: Sample, verdict: Verdict, options: Options, progress: bool | None) -> None:
         self.sample, self.verdict, self.options, self.progress = sample, verdict, options, progress
-        self.is_large = sample.n > 2 * PILOT_ROWS
         dictionary, variables = sample.dictionary, sample.design.variables
         self.unidentified = {v.name: "is constant" for v in variables if not v.labels}
         self.slopes = [
@@ -115,10 +113,9 @@ class IdentifiedModel:
     @cached_property
     def _pilot_fit(self) -> Regression:
         """Controls are picked on a subsample: one too faint to show there cannot move an estimate."""
-        if not self.is_large:
+        if not self.sample.is_large:
             return self.fit
-        design = self.sample.design.subsample(PILOT_ROWS, np.random.default_rng(self.options.seed))
-        return Regression.on(Sample(design, self.sample.dictionary), self.fit.columns)
+        return Regression.on(self.sample.pilot(self.options.seed), self.fit.columns)
 
     def _search_controls(self, variable: int, functionals: Floats, catalogue: Catalogue) -> Regression:
         family = self.verdict.determined_by.get(variable, variable)
@@ -152,12 +149,6 @@ class IdentifiedModel:
             if not lost:
                 return {v: fits.get(v, base).columns[len(base.columns) :] for v in functionals}
             products |= lost
-
-    def release(self) -> None:
-        """Drop cached basis values, so that a list of results holds little more than its data."""
-        self.sample.release()
-        if self.is_large and "_pilot_fit" in vars(self):
-            self._pilot_fit.sample.release()
 
     def predict(self, values: Floats) -> Floats:
         return self._level + self.sample.y_scale * self.sample.dictionary.evaluate(

@@ -84,7 +84,7 @@ class PLMResults(RegressionResults):
             progress_bar(self._identified.progress, "plmstruct: estimating"),
         ):
             found = estimate(self._identified, functionals, owners, self._covariance, self.double_selection, sampling)
-            self._identified.release()
+            self._identified.sample.release()  # so that a list of results holds little more than its data
         return found
 
     def _labelled(self, values: Any) -> pd.Series:

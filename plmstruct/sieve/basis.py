@@ -179,13 +179,13 @@ def numeric_basis(x: Floats, units: int) -> NumericBasis:
     gaps = np.linspace(low, high, 128 * (support is None))
     raw = np.empty((max(*order, series.FIRST_WAVE) + 1, len(x) + len(gaps)))
     series.generators(np.concatenate([x, gaps]), shape, centres, widths, raw)
-    chosen = raw[order]
-    rows = _orthonormaliser(chosen[:, : len(x)] @ chosen[:, : len(x)].T / len(x))
+    on_data, on_gaps = raw[:, : len(x)], raw[:, len(x) :]
+    rows = np.zeros((len(order) - 1, len(raw)))
+    rows[:, order] = _orthonormaliser((on_data @ on_data.T)[np.ix_(order, order)] / len(x))
     kept = np.flatnonzero(rows.any(axis=1))[:depth]
-    sizes = np.abs(rows[kept] @ chosen)
-    tame = sizes.max(axis=1, initial=0) <= _WILDEST_SWING * sizes[:, : len(x)].max(axis=1, initial=0)
+    swings = np.abs(rows[kept] @ on_gaps).max(axis=1, initial=0) / _WILDEST_SWING
+    tame = swings <= 1  # the root mean square on the data, which their largest value cannot be below
+    tame[~tame] = swings[~tame] <= np.abs(rows[kept[~tame]] @ on_data).max(axis=1, initial=0)
     kept = kept[np.logical_and.accumulate(tame) | (np.arange(len(kept)) <= heavy)]
-    transform = np.zeros((len(kept), len(raw)))
-    transform[:, order] = rows[kept]
     reach = np.maximum(np.maximum.accumulate(order)[kept + 1], series.FIRST_WAVE) + 1
-    return NumericBasis(centre, scale, shape, centres, widths, transform, reach, int(heavy), support)
+    return NumericBasis(centre, scale, shape, centres, widths, rows[kept], reach, int(heavy), support)

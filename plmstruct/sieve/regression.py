@@ -55,9 +55,7 @@ class Regression:
 
     @classmethod
     def on(cls, sample: Sample, columns: Ints) -> "Regression":
-        response = np.array([RESPONSE])
-        sample.gram(columns[:0], np.concatenate([response, columns]))  # one pass for both uses below
-        total = sample.gram(columns[:0], response)[0, 0]
+        total = sample.gram(columns[:0], np.append(RESPONSE, columns))[0, 0]  # this pass serves `extend` too
         return cls(sample, columns[:0], np.empty((0, 0)), np.empty(0), total).extend(columns)
 
     @cached_property

@@ -18,6 +18,7 @@ from plmstruct.sieve.dictionary import RESPONSE, Dictionary, multiply_slots
 
 _CACHED_ROWS = 60_000  # with more, passes are few and each needs only some of the slots
 _CACHED_CELLS = 36_000_000
+PILOT_ROWS = 4_000
 
 
 class Sample:
@@ -33,14 +34,28 @@ class Sample:
         self.lock = threading.RLock()  # for users of one result on several threads: the caches below change
         self._keeps_slots = self.n * dictionary.slot_count <= _CACHED_CELLS and self.n <= _CACHED_ROWS
         self._effects: dict[int, Floats] = {}
+        self._pilots: dict[int, Sample] = {}
         self._position = np.empty(0, dtype=np.int64)  # of each column in `_gram`
         self._gram = np.full((256, 256), np.nan)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Sample, (self.design, self.dictionary)
 
+    @property
+    def is_large(self) -> bool:
+        return self.n > 2 * PILOT_ROWS
+
+    def pilot(self, seed: int) -> "Sample":
+        """A subsample for the searches of both stages."""
+        if seed not in self._pilots:
+            design = self.design.subsample(PILOT_ROWS, np.random.default_rng(seed))
+            self._pilots[seed] = Sample(design, self.dictionary)
+        return self._pilots[seed]
+
     def release(self) -> None:
         """Free what can be computed again."""
+        for pilot in self._pilots.values():
+            pilot.release()
         self._effects = {}
         self.blocks = [Block(block.rows, block.bounds) for block in self.blocks]
 
