@@ -4,7 +4,6 @@ import functools
 import os
 import sys
 import threading
-import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -17,7 +16,6 @@ from threadpoolctl import ThreadpoolController
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-_WORTH_THREADS = 0.012  # seconds
 
 
 @functools.cache
@@ -33,6 +31,15 @@ class _BlasLimit:
         self.holders = 0
         self.users_threads = 1
         self.limiter: Any = None
+        self.pools: dict[int, ThreadPoolExecutor] = {}
+
+    def helpers(self, count: int) -> ThreadPoolExecutor:
+        """Threads that last as long as the hold: starting them for each pass would cost more than they save."""
+        with self.lock:
+            return self.pools.get(count) or self.pools.setdefault(count, ThreadPoolExecutor(count))
+
+    def after_fork(self) -> None:
+        self.lock, self.pools = threading.Lock(), {}
 
     @contextmanager
     def hold(self) -> Iterator[None]:
@@ -47,6 +54,8 @@ class _BlasLimit:
             with self.lock:
                 self.holders -= 1
                 if not self.holders:
+                    while self.pools:
+                        self.pools.popitem()[1].shutdown()
                     self.limiter.restore_original_limits()
 
 
@@ -54,7 +63,7 @@ _limit = _BlasLimit()
 # Our own threads over fixed blocks replace BLAS's: results then do not depend on the thread count.
 serial_blas = _limit.hold
 if sys.platform != "win32":
-    os.register_at_fork(after_in_child=lambda: setattr(_limit, "lock", threading.Lock()))
+    os.register_at_fork(after_in_child=_limit.after_fork)
 
 
 def thread_count() -> int:
@@ -62,17 +71,22 @@ def thread_count() -> int:
     return min(numba.get_num_threads(), _limit.users_threads)
 
 
-def thread_map(work: Callable[[Sequence[Item]], Result], batches: Sequence[Sequence[Item]]) -> Iterator[Result]:
-    """Results in the order of ``batches``. The first runs here, and shows whether the rest are worth threads."""
-    start = time.perf_counter()
-    first = work(batches[0])
-    brief = (time.perf_counter() - start) * sum(map(len, batches[1:])) / len(batches[0]) < _WORTH_THREADS
-    yield first
-    if brief or len(batches) < 3 or thread_count() == 1:
-        yield from map(work, batches[1:])
-    else:
-        with ThreadPoolExecutor(thread_count()) as pool:
-            yield from pool.map(work, batches[1:])
+def thread_map(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """Results in the order of ``items``. Call it under ``serial_blas``."""
+    if len(items) == 1 or (count := thread_count()) == 1:
+        return list(map(work, items))
+    helpers = _limit.helpers(count - 1)
+    futures = [helpers.submit(work, item) for item in items[:-1]]
+    try:
+        # This thread works from the other end, so that brief work does not wait for a helper to wake.
+        own = [work(items[-1])]
+        while futures and futures[-1].cancel():
+            futures.pop()
+            own.append(work(items[len(futures)]))
+        return [future.result() for future in futures] + own[::-1]
+    finally:
+        for future in futures:
+            future.cancel()
 
 
 _bar: ContextVar[Any] = ContextVar("bar", default=None)

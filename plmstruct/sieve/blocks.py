@@ -51,7 +51,7 @@ def sum_over(blocks: Sequence[Block], work: Callable[[Block], Any]) -> Any:
     advance()
     if len(blocks) == 1:
         return work(blocks[0])
-    stripes = [blocks[:1]] + [blocks[start::_STRIPES] for start in range(1, min(_STRIPES + 1, len(blocks)))]
+    stripes = [blocks[start::_STRIPES] for start in range(min(_STRIPES, len(blocks)))]
     return functools.reduce(_add, thread_map(lambda stripe: functools.reduce(_add, map(work, stripe)), stripes))
 
 

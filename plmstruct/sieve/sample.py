@@ -119,7 +119,7 @@ class Sample:
                 return sums
 
             # Few parts, as each holds a whole table of levels.
-            parts = [part for part in (self.blocks[:1], self.blocks[1::2], self.blocks[2::2]) if part]
+            parts = [part for part in (self.blocks[::2], self.blocks[1::2]) if part]
             sums = functools.reduce(operator.iadd, thread_map(level_sums, parts))
             self._effects.update(zip(new, np.ascontiguousarray(absorber.effects(sums))))
         return [self._effects[column] for column in columns.tolist()]
