@@ -13,7 +13,7 @@ from plmstruct.discovery.stability import stability
 from plmstruct.hessian.results import HessianResults
 from plmstruct.inference.effects import Dependence
 from plmstruct.inference.model import IdentifiedModel
-from plmstruct.inference.results import PLMResults, fit_plm
+from plmstruct.inference.results import PLMResults
 from plmstruct.report.layout import Summary
 from plmstruct.report.summary import model_line, structure_table
 from plmstruct.runtime import progress_bar, serial_blas
@@ -74,7 +74,7 @@ class StructureResults:
         cov_kwds : statsmodels' keywords for that type.
         double_selection : give each slope the controls that keep its interval valid after the selection.
         """
-        return fit_plm(self._identified, self._source, cov_type, cov_kwds, double_selection)
+        return PLMResults(self._identified, self._source, cov_type, cov_kwds, double_selection)
 
     @cached_property
     def plm(self) -> PLMResults:
