@@ -14,21 +14,23 @@ FEW_COLUMNS = {"product": 6, "additive": 4, "friedman": 5, "bump": 6}
 
 
 def is_exact(sample):
-    return score(sample, plmstruct.fit(sample.X, sample.y, method="direct").nonlinear)["set"]
+    res = plmstruct.fit(sample.X, sample.y, method="direct")
+    return list(score(sample, res.nonlinear, res.interactions).values())
 
 
 def rate(samples):
-    return np.mean(run_all(is_exact, [(sample,) for sample in samples]))
+    return np.mean(run_all(is_exact, [(sample,) for sample in samples]), axis=0)
 
 
 def main(count=40):
-    few = [rate(draw(name, seed, 500, p) for seed in seeds(20)) for name, p in FEW_COLUMNS.items()]
+    few = [rate(draw(name, seed, 500, p) for seed in seeds(20))[0] for name, p in FEW_COLUMNS.items()]
     print_table([f"`{name}`, p = {p}" for name, p in FEW_COLUMNS.items()], [map(percent, few)])
     rates = {f"`{name}`": rate(draw(name, seed) for seed in seeds(int(count))) for name in SCENARIOS}
-    rates["All scenarios"] = np.mean(list(rates.values()))
+    rates["All scenarios"] = np.mean(list(rates.values()), axis=0)
     for label, name in {"Random problems": "random", "With a block of 3 to 5": "random blocks"}.items():
         rates[label] = rate(draw_any(name, seed)[0] for seed in seeds(3 * int(count)))
-    print_table(["Exact set", "direct"], [[label, percent(value)] for label, value in rates.items()])
+    rows = [[label, *map(percent, row)] for label, row in rates.items()]
+    print_table(["Problem", "Exact set", "And interactions"], rows)
 
 
 if __name__ == "__main__":
