@@ -1,4 +1,4 @@
-"""Array type aliases, and standardising."""
+"""Array type aliases, standardising and sums by cluster."""
 
 from typing import Any
 
@@ -18,3 +18,11 @@ def centre_and_scale(values: Floats) -> tuple[float, float]:
         return float(values[0]), 1.0
     unit = (values - centre) / span
     return centre, span * float(np.sqrt(unit @ unit / len(unit)))
+
+
+def cluster_sums(scores: Floats, clusters: Ints | None) -> Floats:
+    return (
+        scores
+        if clusters is None
+        else np.array([np.bincount(clusters, row) for row in scores]).reshape(-1, clusters.max() + 1)
+    )

@@ -68,3 +68,10 @@ def check_count(value: Any, argument: str, least: int = 1) -> None:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral):
         raise TypeError(f"{argument} must be a whole number; got {value!r}.")
     check_number(value, argument, least, closed=True)
+
+
+def warn_if_outside(values: Any, span: tuple[float, float], name: str, consequence: str) -> None:
+    low, high = span
+    if count := int(((values < low) | (values > high)).sum()):
+        where = f"{count:,} value(s) of {name!r} lie outside the fitted range [{low:g}, {high:g}]"
+        warn(f"Extrapolation: {where}; {consequence}.", ExtrapolationWarning)

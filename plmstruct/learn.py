@@ -8,8 +8,9 @@ from plmstruct.arrays import Floats
 from plmstruct.data.design import Design, read_design
 from plmstruct.data.tables import as_frame
 from plmstruct.discovery.candidates import model_of
-from plmstruct.discovery.curvature import group_problems, refit_groups
-from plmstruct.errors import check_choice, check_count, check_number
+from plmstruct.discovery.curvature import groups_of
+from plmstruct.discovery.hazards import without_wild_rows
+from plmstruct.errors import check_choice, check_count, check_number, warn
 from plmstruct.hessian.features import KERNELS
 from plmstruct.hessian.path import Path
 from plmstruct.hessian.problem import Entry, Problem, Tuning, check_size
@@ -31,11 +32,14 @@ def _refitted(design: Design, support: set[Entry], seed: int) -> tuple[list[Surf
     dictionary = Dictionary(design)
     lines = dictionary.linear(range(len(design.variables)))
     fit, model = Regression.on(Sample(design, dictionary), np.append(CONSTANT, lines)), model_of(support, dictionary)
+    for v in np.unique(dictionary.slot_owner[fit.columns[~fit.kept]]):
+        if np.ptp(design.values[v]):
+            warn(f"{design.names[v]} is collinear with earlier columns, so their derivatives are not identified.")
     if len(curves := dictionary.columns(model)) <= room_for(fit):
         fit, _ = refine(fit.extend(curves), model)
     scales = np.concatenate([basis.scales for basis in dictionary.bases])
     slopes = fit.coefficients[1 : 1 + len(lines)] * fit.sample.y_scale / scales
-    return refit_groups(fit, group_problems(fit, support, seed), support), slopes
+    return [group.refit(support) for group in groups_of(fit, support, seed)], slopes
 
 
 @serial_blas()
@@ -96,6 +100,7 @@ def learn_hessian(
         if value is not None:
             check_count(value, name)
     check_count(seed, "seed", 0)
+    check_choice(refit, (None, True, False), "refit")
     anchors = anchors or max(features, Tuning.anchors if local_intercept else _ANCHORS_WITHOUT_INTERCEPT)
     tuning = Tuning(
         lambda0, bandwidth, kernel, kernel_width, features, anchors, local_intercept, detrend, gamma, tol, max_iter
@@ -106,6 +111,10 @@ def learn_hessian(
         refit = unset and kernel == Tuning.kernel and local_intercept and detrend
 
     design, source = read_design(X, y, weights=weights, missing=missing)
+    if refit:
+        design, notes = without_wild_rows(design)
+        for note in notes:
+            warn(f"{note} Such rows are left out.")
     varying = np.flatnonzero(np.ptp(design.values, axis=1)).tolist()
     if not varying:
         raise ValueError("Every column of X is constant.")
@@ -114,5 +123,5 @@ def learn_hessian(
         problem = Problem.of(*design.linear_columns(varying), design.y, design.weights, tuning, rng)
         path = Path.down_to(problem, stable_penalty(problem, None, rng) if lambda1 is None else lambda1)
         if refit:
-            return HessianResults(source, [path], *_refitted(design, problem.support(path.solution), seed))
-        return HessianResults(source, [path], [Surface.of(problem, path.solution)])
+            return HessianResults(source, design, [path], *_refitted(design, problem.support(path.solution), seed))
+        return HessianResults(source, design, [path], [Surface.of(problem, path.solution)])

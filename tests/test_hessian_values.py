@@ -86,3 +86,61 @@ def test_a_refit_keeps_the_zeros_and_the_path_and_a_stated_objective_is_not_refi
     for refit, same in ((None, plain), (True, default)):
         stated = plmstruct.learn_hessian(X, y, lambda1=default.lambda1, refit=refit)
         np.testing.assert_allclose(stated.hessian(X), same.hessian(X))
+
+
+def test_entries_between_two_factors_are_differences_of_cell_means():
+    rng = np.random.default_rng(0)
+    (f, g), means = rng.integers(0, 5, (2, 3000)), rng.standard_normal((5, 5))
+    X = pd.DataFrame({"f": f, "g": g}).astype("category")
+    learned = plmstruct.fit(X, means[f, g] + 0.1 * rng.standard_normal(3000)).hessian
+    truth = means[1:, 1:] - means[:1, 1:] - means[1:, :1] + means[0, 0]
+    assert relative_error(learned.hessian(X)[:, :4, 4:].mean(axis=0), truth) < 0.1
+
+
+@pytest.mark.parametrize("n, share", [(5_000, 0.01), (100_000, 0.0005)])
+def test_rows_with_a_rare_dummy_get_their_own_slope(n, share):
+    rng = np.random.default_rng(0)
+    x, dummy = rng.standard_normal(n), rng.random(n) < share
+    X = np.column_stack([x, dummy])
+    learned = plmstruct.fit(X, x + 2 * x * dummy + 0.3 * rng.standard_normal(n)).hessian
+    assert learned.gradient(X[dummy])[:, 0] == pytest.approx(3, rel=0.1)
+
+
+def test_derivatives_in_a_skewed_column_follow_the_chain_rule():
+    rng = np.random.default_rng(0)
+    x, z = np.exp(1.2 * rng.standard_normal(3000)), rng.uniform(1, 3, 3000)
+    learned = plmstruct.fit(np.column_stack([x, z]), z * np.log(x) + 0.1 * rng.standard_normal(3000)).hessian
+    x = np.quantile(x, [0.1, 0.3, 0.5, 0.7, 0.9])
+    X = np.column_stack([x, np.full(5, 2.0)])
+    np.testing.assert_allclose(learned.gradient(X)[:, 0], 2 / x, rtol=0.15)
+    np.testing.assert_allclose(learned.hessian(X)[:, 0].T, [-2 / x**2, 1 / x], rtol=0.2)
+
+
+@pytest.mark.parametrize("errors", ["weighted", "unequal", "clustered"])
+def test_errors_that_carry_less_information_do_not_turn_into_curvature(errors):
+    rng = np.random.default_rng(7)
+    (x, u, e), clusters = rng.standard_normal((3, 2000)), rng.integers(0, 50, 2000)
+    x, e, options = {
+        "weighted": (x, e, {"weights": np.where(u > 1.645, 100, 1)}),
+        "unequal": (x, e * np.exp(x), {}),
+        "clustered": (x[clusters], e + u[clusters], {"groups": clusters}),
+    }[errors]
+    learned = plmstruct.fit(x, x**2 + 0.3 * e, **options).hessian
+    assert relative_error(learned.hessian(x[:, None]).ravel(), np.full(2000, 2)) < 0.25
+
+
+def test_the_estimator_alone_withstands_an_outlier_tiny_weights_and_few_absorbed_levels():
+    X, y = wave(1000)
+    with pytest.warns(plmstruct.PLMWarning, match="Outlier: y"):
+        assert plmstruct.learn_hessian(X, np.append(999, y[1:])).nonlinear == ["x1"]
+    odd = np.arange(1000) % 2
+    assert plmstruct.learn_hessian(X, np.where(odd, y, 9 * X[:, 1] ** 2), weights=odd + 1e-6).nonlinear == ["x1"]
+    assert plmstruct.fit(X, y, method="direct", absorb=np.arange(1000) % 3).nonlinear == ["x1"]
+
+
+def test_collinear_columns_and_extrapolation_are_named():
+    X, y = wave(300)
+    with pytest.warns(plmstruct.PLMWarning, match="x4 is collinear"):
+        learned = plmstruct.learn_hessian(np.column_stack([X, X[:, 1]]), y)
+    with pytest.warns(plmstruct.ExtrapolationWarning, match="'x1'"):
+        learned.gradient([[5, 0, 0, 0]])

@@ -1,18 +1,19 @@
 """The Hessian of a model whose structure is settled."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 import numpy as np
 
 from plmstruct.discovery.candidates import partial_response
-from plmstruct.hessian.path import Path
-from plmstruct.hessian.problem import Entry, Problem, Tuning
-from plmstruct.hessian.refit import refit
-from plmstruct.hessian.surface import Surface
+from plmstruct.discovery.evidence import clusters_for_tests
+from plmstruct.hessian.problem import Entry
+from plmstruct.hessian.refit import Group
+from plmstruct.hessian.rows import draw_rows, rarity
 from plmstruct.sieve.dictionary import Dictionary, Model, connected_groups, edges
 from plmstruct.sieve.regression import Regression
 
 _ROWS = 30_000
+_LEAST_SHARE = 0.01
 
 
 def entries_of(model: Model, dictionary: Dictionary) -> set[Entry]:
@@ -22,20 +23,12 @@ def entries_of(model: Model, dictionary: Dictionary) -> set[Entry]:
     return curved | {(a, b) for a, b in edges(model)}
 
 
-def group_problems(fit: Regression, entries: Collection[Entry], seed: int) -> list[Problem]:
-    """A problem for each connected group of variables, on the response less the rest of the fit."""
-    design, rng = fit.sample.design, np.random.default_rng(seed)
-    rows = np.sort(rng.permutation(design.n)[:_ROWS])
-    part, problems = design.take(rows), []
+def groups_of(fit: Regression, entries: Collection[Entry], seed: int) -> Iterator[Group]:
+    """Each connected group of variables, with the response less the rest of the fit."""
+    sample, design = fit.sample, fit.sample.design
     for group in connected_groups(entries):
-        response = partial_response(fit, group)[rows] * fit.sample.y_scale
-        problems.append(Problem.of(*part.linear_columns(group), response, part.weights, Tuning(), rng))
-    return problems
-
-
-def refit_groups(fit: Regression, problems: list[Problem], entries: Collection[Entry]) -> list[Surface]:
-    return [refit(problem.on_entries(entries), fit.sample.y_scale) for problem in problems]
-
-
-def whole_paths(problems: list[Problem]) -> list[Path]:
-    return [Path.down_to(problem, problem.grid()[-1]) for problem in problems]
+        columns, owners = design.linear_columns(group)
+        rows = draw_rows(rarity(columns, owners, _LEAST_SHARE), _ROWS, np.random.default_rng(seed))
+        part, y = design.take(rows), partial_response(fit, group)[rows] * sample.y_scale
+        clusters = next(iter(clusters_for_tests(part)), None)
+        yield Group(columns[:, rows], owners, y, part.weights, clusters, fit.residual[rows], sample.y_scale, seed)

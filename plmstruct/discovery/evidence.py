@@ -10,10 +10,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from plmstruct.arrays import Floats, Ints
+from plmstruct.arrays import Floats, Ints, cluster_sums
 from plmstruct.data.design import Design
 from plmstruct.kernels.gram import whitener_of
-from plmstruct.sieve.blocks import cluster_sums
 from plmstruct.sieve.dictionary import Term
 from plmstruct.sieve.regression import Regression
 from plmstruct.sieve.scan import LEVEL_SHARES

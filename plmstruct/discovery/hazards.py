@@ -22,11 +22,13 @@ def _wild(values: Floats) -> Mask | None:
     return (values < low - fence) | (values > high + fence) if fence else None
 
 
-def wild_rows(design: Design) -> dict[str, Mask]:
-    """For each numeric column, and ``y``, with values far beyond all the others: the rows that hold them."""
+def without_wild_rows(design: Design) -> tuple[Design, list[str]]:
+    """The design less the rows with a value far beyond all the others, and a sentence on each column with one."""
     numeric = {variable.name: row for variable, row in zip(design.variables, design.values) if variable.levels is None}
     found = {f"column {name!r}": _wild(row) for name, row in numeric.items()} | {"y": _wild(design.y)}
-    return {name: rows for name, rows in found.items() if rows is not None and design.n >= 30}
+    wild = {name: rows for name, rows in found.items() if rows is not None and design.n >= 30}
+    notes = [f"Outlier: {name} has {rows.sum()} value(s) far beyond all the others." for name, rows in wild.items()]
+    return design.take(np.flatnonzero(~np.any(list(wild.values()), axis=0))) if wild else design, notes
 
 
 def functional_dependence(design: Design, dictionary: Dictionary) -> dict[int, int]:

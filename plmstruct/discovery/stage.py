@@ -5,7 +5,7 @@ import numpy as np
 from plmstruct.data.design import Design
 from plmstruct.discovery.adaptive import find_adaptively
 from plmstruct.discovery.direct import find_directly
-from plmstruct.discovery.hazards import functional_dependence, wild_rows
+from plmstruct.discovery.hazards import functional_dependence, without_wild_rows
 from plmstruct.discovery.search import Search
 from plmstruct.discovery.verdict import Options, Verdict
 from plmstruct.sieve.dictionary import Dictionary, Model, Term, edges, members
@@ -53,12 +53,10 @@ def _drop_small_effects(search: Search, model: Model, least: float) -> tuple[Mod
 
 def discover(design: Design, options: Options) -> tuple[Sample, Verdict]:
     """The verdict, and the sample on which stage 2 goes on."""
-    wild = wild_rows(design)
-    tame = design.take(np.flatnonzero(~np.any(list(wild.values()), axis=0))) if wild else design
+    tame, wild = without_wild_rows(design)
     notes = tuple(
-        f"Outlier: {name} has {rows.sum()} value(s) far beyond all the others. Such rows are left out of the search "
-        "for structure but kept in the estimates, which may rest on them."
-        for name, rows in wild.items()
+        f"{note} Such rows are left out of the search for structure but kept in the estimates, which may rest on them."
+        for note in wild
     )
     dictionary = Dictionary(tame)
     determined_by = functional_dependence(tame, dictionary)

@@ -11,6 +11,7 @@ from plmstruct import limits
 from plmstruct.arrays import Floats, Ints, centre_and_scale
 from plmstruct.hessian.features import FeatureMap
 from plmstruct.hessian.loss import MatrixFreeLoss, Pairs, cheaper_loss
+from plmstruct.hessian.rows import draw_rows, rarity
 from plmstruct.hessian.solver import Solution, Solver
 
 Entry = tuple[int, int]  # of the Hessian: two variables in order, equal on the diagonal
@@ -18,6 +19,7 @@ Entry = tuple[int, int]  # of the Hessian: two variables in order, equal on the 
 _GRID_STEPS, _GRID_DEPTH = 16, 3e-4
 _MEDIAN_ROWS, _STEP_ROWS = 300, 2_000
 _ROWS_AT_FULL_WIDTH = 500
+_LEAST_ANCHOR_SHARE = 0.3  # for a rare value or level: nothing is learned where there is no anchor
 _COSTLY_PASS, _ROUGH_STEPS = 1e7, 50
 _ROUNDING = 1e-6
 _RIDGE = 1e-3  # times the mean pair weight, so that it carries over between data sets
@@ -44,7 +46,7 @@ def check_size(rows: int, columns: int, tuning: Tuning) -> None:
     if columns > limits.MAX_HESSIAN_COLUMNS:
         raise ValueError(
             f"The Hessian of {columns} columns is past the limit of {limits.MAX_HESSIAN_COLUMNS}. "
-            "Use fit(method='adaptive'), which learns it on the screened variables only."
+            "Pool the levels of large factors. fit(method='adaptive') needs no Hessian that wide for its estimates."
         )
     anchors = min(tuning.anchors, rows)
     needed = 8 * anchors * (5 * anchors + 3 * columns**2)
@@ -107,17 +109,19 @@ class Problem:
         points, y = np.ascontiguousarray(space.standardise(columns)), (y - y_centre) / y_scale
         trend = np.zeros(len(points))
         if tuning.detrend:  # or the ridge on the gradient would push a steep slope into the Hessian
-            trend = np.linalg.lstsq(points @ points.T, points @ y, rcond=1e-11)[0]
-            y, trend = y - trend @ points, trend * y_scale
+            regressors = np.vstack([np.ones(len(y)), points])
+            weighted = regressors if weights is None else regressors * weights
+            plane = np.linalg.lstsq(weighted @ regressors.T, weighted @ y, rcond=1e-11)[0]
+            y, trend = y - plane @ regressors, plane[1:] * y_scale
             spread = y.std()
             y, y_scale = (y / spread, y_scale * spread) if spread > _ROUNDING else (0 * y, y_scale)
-        drawn = rng.choice(len(y), min(max(tuning.anchors, _MEDIAN_ROWS), len(y)), replace=False)
-        distances = pdist(points[:, drawn[: min(_MEDIAN_ROWS, 2 * tuning.anchors + 20)]].T)
+        chances = np.ones(len(y)) if weights is None else weights
+        distances = pdist(points[:, draw_rows(chances, min(_MEDIAN_ROWS, 2 * tuning.anchors + 20), rng)].T)
         # Tied rows would pull the median to zero.
         median = float(np.median(distances[distances > 0])) if distances.any() else 1.0
         # Smoothing bias vanishes only if the windows narrow as the rows grow; the anchors set a floor to that.
         median *= min(max(len(y) / _ROWS_AT_FULL_WIDTH, 1), 20) ** (-1 / (len(points) + 1))
-        chosen = np.sort(drawn[: tuning.anchors])
+        chosen = draw_rows(chances * rarity(columns, owners, _LEAST_ANCHOR_SHARE), tuning.anchors, rng)
         anchors = points.take(chosen, axis=1)
         bandwidths = np.full(len(points), tuning.bandwidth) if tuning.bandwidth else space.reaching(0.5 * median)
         data = Pairs(

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from plmstruct.arrays import Floats
+from plmstruct.arrays import Floats, Ints
 from plmstruct.hessian.features import FeatureMap
 from plmstruct.hessian.loss import Pairs
 
@@ -26,24 +26,27 @@ class Reference:
     deviance: float
 
     @classmethod
-    def _at_width(cls, data: Pairs, width: float) -> "Reference":
+    def _at_width(cls, data: Pairs, width: float, design_effect: float) -> "Reference":
         feature_map = FeatureMap.fit("gaussian", width, data.anchors, _RANK)
         roots = np.ones(len(data.y)) if data.row_weights is None else np.sqrt(data.row_weights)
         features, y = feature_map(data.points) * roots[:, None], data.y * roots
         eigenvalues, directions = np.linalg.eigh(features.T @ features)
         scores, damped = y @ features @ directions, np.maximum(eigenvalues, 0) + _RIDGES[:, None]
         unexplained = np.maximum(y @ y - (scores**2 / damped).sum(axis=1), 1e-12 * len(y))
-        deviances = len(y) * np.log(unexplained) + np.log(damped / _RIDGES[:, None]).sum(axis=1)
+        deviances = len(y) / design_effect * np.log(unexplained) + np.log(damped / _RIDGES[:, None]).sum(axis=1)
         return cls(feature_map, directions @ (scores / damped[deviances.argmin()]), deviances.min())
 
     @classmethod
-    def fit(cls, data: Pairs) -> "Reference":
+    def fit(cls, data: Pairs, design_effect: float) -> "Reference":
+        """``design_effect`` is how many rows are worth one with independent errors of equal variance."""
         rows = len(data.y)
         part = data.on_rows(np.linspace(0, rows - 1, min(rows, _ROWS_FOR_WIDTH)).astype(int))
-        deviances = [cls._at_width(part, width).deviance + _PRICE_OF_DETAIL * j for j, width in enumerate(_WIDTHS)]
-        return cls._at_width(data, _WIDTHS[np.argmin(deviances)])
+        deviances = [
+            cls._at_width(part, width, design_effect).deviance + _PRICE_OF_DETAIL * j for j, width in enumerate(_WIDTHS)
+        ]
+        return cls._at_width(data, _WIDTHS[np.argmin(deviances)], design_effect)
 
-    def hessian(self, data: Pairs) -> Floats:
+    def hessian(self, data: Pairs, owners: Ints) -> Floats:
         """Anchors by entries. Along a two-valued column, a derivative is the secant between the two values."""
         ends = np.array([data.points.min(axis=1), data.points.max(axis=1)])
         two_valued = (data.points == ends[:, :, None]).any(axis=0).all(axis=1) & (ends[0] < ends[1])
@@ -51,6 +54,8 @@ class Reference:
         def at_corner(columns: tuple[int, int], sides: tuple[int, int]) -> Floats:
             points = data.anchors.copy()
             for column, side in zip(columns, sides):
+                other_levels = (owners == owners[column]) & (np.arange(len(owners)) != column)
+                points[other_levels] = ends[0, other_levels, None]
                 points[column] = ends[side, column] if two_valued[column] else points[column] + (side - 0.5) * _STEP
             return self.feature_map(points) @ self.coefficients
 

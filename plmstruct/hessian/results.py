@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from plmstruct.arrays import Floats, Ints
-from plmstruct.data.design import Source
+from plmstruct.data.design import Design, Source
+from plmstruct.errors import warn_if_outside
 from plmstruct.hessian.path import Path
 from plmstruct.hessian.surface import Surface
 from plmstruct.runtime import serial_blas
@@ -39,7 +40,12 @@ class HessianResults:
     """
 
     def __init__(
-        self, source: Source, paths: Sequence[Path], surfaces: Sequence[Surface], slopes: Floats | None = None
+        self,
+        source: Source,
+        design: Design,
+        paths: Sequence[Path],
+        surfaces: Sequence[Surface],
+        slopes: Floats | None = None,
     ) -> None:
         self._source, self._surfaces = source, surfaces
         self.names = [variable.name for variable in source.variables]
@@ -61,9 +67,12 @@ class HessianResults:
         self.nonlinear = [name for name, row in zip(self.names, squares) if row.any()]
         self.linear = [name for name in self.names if name not in self.nonlinear]
         self.interactions = [(self.names[a], self.names[b]) for a, b in np.argwhere(np.triu(squares, 1))]
+        self._spans = {v: (design.values[v].min(), design.values[v].max()) for v in np.flatnonzero(squares.any(axis=1))}
 
     def _read(self, X: Any) -> Floats:
         values, _ = self._source.encode(X)
+        for v, span in self._spans.items():
+            warn_if_outside(values[v], span, self.names[v], "the data say nothing about derivatives there")
         return np.vstack([variable.linear_columns(row) for variable, row in zip(self._source.variables, values)])
 
     def _columns_of(self, surface: Surface) -> Ints:
@@ -76,7 +85,7 @@ class HessianResults:
         out = np.tile(self._slopes, (columns.shape[1], 1))
         for surface in self._surfaces:
             at = self._columns_of(surface)
-            out[:, at] = surface.gradient(columns[at])
+            out[:, at] = surface(columns[at])[0]
         out[np.isnan(columns).any(axis=0)] = np.nan
         return out
 
@@ -87,7 +96,7 @@ class HessianResults:
         out = np.zeros((columns.shape[1], len(columns), len(columns)))
         for surface in self._surfaces:
             at, space = self._columns_of(surface), surface.space
-            entries = surface.entries(columns[at])
+            entries = surface(columns[at])[1]
             out[:, at[space.first], at[space.second]] = out[:, at[space.second], at[space.first]] = entries
         out[np.isnan(columns).any(axis=0)] = np.nan
         return out

@@ -8,13 +8,15 @@ from plmstruct.arrays import Floats
 from plmstruct.hessian.features import FeatureMap
 from plmstruct.hessian.problem import Problem, Space
 from plmstruct.hessian.solver import Solution
+from plmstruct.hessian.warp import Warp
 
 _BLOCK_ROWS = 8192
 
 
 @dataclass(frozen=True)
 class Surface:
-    space: Space
+    warp: Warp
+    space: Space  # of the warped columns
     feature_map: FeatureMap
     trend: Floats
     coefficients: Floats  # functions by features, in the units of y
@@ -22,19 +24,20 @@ class Surface:
 
     @classmethod
     def of(cls, problem: Problem, solution: Solution) -> "Surface":
-        coefficients = solution.coefficients * problem.y_scale
-        return cls(problem.space, problem.feature_map, problem.trend, coefficients, problem.entry_norms(solution))
+        values = solution.coefficients * problem.y_scale, problem.entry_norms(solution)
+        return cls(Warp.none(len(problem.trend)), problem.space, problem.feature_map, problem.trend, *values)
 
-    def _evaluate(self, columns: Floats, coefficients: Floats) -> Floats:
-        points = self.space.standardise(columns)
-        starts = range(0, max(points.shape[1], 1), _BLOCK_ROWS)
-        return np.vstack([self.feature_map(points[:, at : at + _BLOCK_ROWS]) @ coefficients.T for at in starts])
+    def _on_block(self, columns: Floats) -> tuple[Floats, Floats]:
+        space, (warped, slopes, bends) = self.space, self.warp(columns)
+        functions = self.coefficients @ self.feature_map(space.standardise(warped)).T
+        gradient = (functions[: len(columns)] + self.trend[:, None]) / space.scales[:, None]
+        stretch = slopes / space.scales[:, None]
+        entries = functions[len(columns) :] * stretch[space.first] * stretch[space.second]
+        entries += (space.first == space.second)[:, None] * (gradient * bends)[space.first]
+        return (gradient * slopes).T, entries.T
 
-    def gradient(self, columns: Floats) -> Floats:
-        """Rows by columns, in the user's units."""
-        return (self._evaluate(columns, self.coefficients[: len(columns)]) + self.trend) / self.space.scales
-
-    def entries(self, columns: Floats) -> Floats:
-        """Rows by entries of the Hessian, in the user's units."""
-        space, standard = self.space, self._evaluate(columns, self.coefficients[len(columns) :])
-        return standard / space.scales[space.first] / space.scales[space.second]
+    def __call__(self, columns: Floats) -> tuple[Floats, Floats]:
+        """The gradient and the Hessian's entries, a row for each row, in the user's units."""
+        starts = range(0, max(columns.shape[1], 1), _BLOCK_ROWS)
+        gradients, entries = zip(*(self._on_block(columns[:, at : at + _BLOCK_ROWS]) for at in starts))
+        return np.vstack(gradients), np.vstack(entries)

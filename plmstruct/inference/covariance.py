@@ -8,10 +8,9 @@ import numpy as np
 import pandas as pd
 from statsmodels.stats import sandwich_covariance
 
-from plmstruct.arrays import Floats, Ints
+from plmstruct.arrays import Floats, Ints, cluster_sums
 from plmstruct.data.design import Design, Source
 from plmstruct.errors import check_choice, check_count
-from plmstruct.sieve.blocks import cluster_sums
 
 _KEYWORDS = {
     "nonrobust": (),

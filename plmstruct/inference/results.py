@@ -7,16 +7,17 @@ import numpy as np
 import pandas as pd
 
 from plmstruct.arrays import Floats
-from plmstruct.errors import ExtrapolationWarning, position_of, warn
+from plmstruct.errors import position_of, warn, warn_if_outside
 from plmstruct.inference.effects import Dependence
 from plmstruct.inference.slopes import SlopeResults
 from plmstruct.runtime import serial_blas
-from plmstruct.sieve.basis import Basis, NumericBasis
+from plmstruct.sieve.basis import NumericBasis
 
 if TYPE_CHECKING:
     from plmstruct.report.layout import Summary
 
 _GRID_POINTS = 100
+_HELD = "its curve is held at the nearest end"
 
 
 class PLMResults(SlopeResults):
@@ -35,20 +36,10 @@ class PLMResults(SlopeResults):
             complete = ~np.isnan(values).any(axis=0)
             values = values if complete.all() else values.compress(complete, axis=1)
             for v in sorted(identified.verdict.nonlinear):
-                self._check_range(dictionary.bases[v], values[v], self._source.variables[v].name)
+                warn_if_outside(values[v], dictionary.bases[v].span, self._source.variables[v].name, _HELD)
             out = np.full(len(index), np.nan)
             out[complete] = identified.predict(values)
         return pd.Series(out, index) if isinstance(exog, pd.DataFrame) else out
-
-    @staticmethod
-    def _check_range(basis: Basis, x: Floats, name: str) -> None:
-        if count := np.count_nonzero((x < basis.span[0]) | (x > basis.span[1])):
-            low, high = basis.span
-            warn(
-                f"Extrapolation: {count:,} value(s) of {name!r} lie outside the fitted range [{low:g}, {high:g}]; "
-                "its curve is held at the nearest end.",
-                ExtrapolationWarning,
-            )
 
     @cached_property
     def _average_effects(self) -> tuple[Floats, Floats, pd.Index]:
@@ -98,7 +89,7 @@ class PLMResults(SlopeResults):
             if not np.isfinite(points).all():
                 raise ValueError("grid must hold finite numbers.")
             if v in identified.verdict.nonlinear:
-                self._check_range(basis, points, variable.name)
+                warn_if_outside(points, basis.span, variable.name, _HELD)
         elif grid is not None:
             raise ValueError(f"grid does not apply to the factor {name!r}.")
         else:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from plmstruct.data.design import Source
-from plmstruct.discovery.curvature import entries_of, group_problems, refit_groups, whole_paths
+from plmstruct.discovery.curvature import entries_of, groups_of
 from plmstruct.discovery.stability import stability
 from plmstruct.hessian.results import HessianResults
 from plmstruct.inference.effects import Dependence
@@ -58,9 +58,10 @@ class StructureResults:
             slopes[own] = Dependence(model, v, ()).average_effects(np.empty((len(own), self.nobs))) @ fit.coefficients
         with model.sample.lock, serial_blas(), progress_bar(model.progress, "plmstruct: learning the Hessian"):
             entries = entries_of(model.verdict.model, model.sample.dictionary)
-            problems = group_problems(fit, entries, model.options.seed)
-            paths = [model.verdict.path] if model.verdict.path else whole_paths(problems)
-            return HessianResults(self._source, paths, refit_groups(fit, problems, entries), slopes)
+            groups = list(groups_of(fit, entries, model.options.seed))
+            paths = [model.verdict.path] if model.verdict.path else [group.whole_path() for group in groups]
+            surfaces = [group.refit(entries) for group in groups]
+        return HessianResults(self._source, model.sample.design, paths, surfaces, slopes)
 
     def fit_plm(
         self, cov_type: str | None = None, cov_kwds: Mapping[str, Any] | None = None, double_selection: bool = True

@@ -53,11 +53,3 @@ def sum_over(blocks: Sequence[Block], work: Callable[[Block], Any]) -> Any:
         return work(blocks[0])
     stripes = [blocks[start::_STRIPES] for start in range(min(_STRIPES, len(blocks)))]
     return functools.reduce(_add, thread_map(lambda stripe: functools.reduce(_add, map(work, stripe)), stripes))
-
-
-def cluster_sums(scores: Floats, clusters: Ints | None) -> Floats:
-    return (
-        scores
-        if clusters is None
-        else np.array([np.bincount(clusters, row) for row in scores]).reshape(-1, clusters.max() + 1)
-    )
