@@ -142,5 +142,5 @@ def fit_formula(
     factors = [name for name in spelled(categorical) if name not in in_products]
     design, source = read_design(X, y, categorical=factors, missing=missing, **extras)
     options = _options(design, spelled(linear) + held, spelled(nonlinear), alpha, min_effect, method, seed)
-    parts = tuple(replace(part, rest=part.rest[source.kept]) for part in products)
+    parts = tuple(replace(part, own=part.own[source.kept], rest=part.rest[source.kept]) for part in products)
     return _fit(design, replace(source, expand=expansion, products=parts), options, progress)

@@ -72,11 +72,12 @@ class Design:
 
 @dataclass(frozen=True)
 class ProductPart:
-    """The written product ``product`` is the variable ``parent``, or the dummy of its ``level``, times ``rest``."""
+    """A written ``product`` is ``own`` times ``rest``; ``own`` is the column ``parent``, or its ``level``'s dummy."""
 
     product: str
     parent: str
     level: Any
+    own: Floats
     rest: Floats
 
 
@@ -95,7 +96,10 @@ class Source:
 
     def encode(self, X: Any) -> tuple[Floats, pd.Index]:
         """New rows as variables by rows, NaN where missing."""
-        frame, names = tables.named_frame(X, "X"), [variable.name for variable in self.variables]
+        names = [variable.name for variable in self.variables]
+        if isinstance(X, pd.Series) and len(names) > 1 and X.index.inferred_type == "string":  # one row
+            X = X.to_frame().T
+        frame = tables.named_frame(X, "X")
         if self.expand is not None:
             frame = self.expand(frame)
         elif not tables.has_names(X) or (self.by_position and not set(names) & set(frame.columns)):

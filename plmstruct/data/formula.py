@@ -179,7 +179,7 @@ class Expansion:
                 table[label] = np.prod([piece.values for piece in pieces], axis=0)
                 for piece in pieces:
                     rest = np.prod([other.values for other in pieces if other is not piece], axis=0)
-                    products.append(ProductPart(label, piece.parent, piece.level, rest))
+                    products.append(ProductPart(label, piece.parent, piece.level, piece.values, rest))
         self._fitting = False
         return pd.DataFrame(table, pd.RangeIndex(len(data)), copy=False).set_axis(data.index), held, products
 

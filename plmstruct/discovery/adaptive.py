@@ -6,6 +6,7 @@ from dataclasses import replace
 from plmstruct.discovery.candidates import complete_graph
 from plmstruct.discovery.confirm import Support, confirm
 from plmstruct.discovery.metric import add_relevant_block
+from plmstruct.discovery.misfit import misfit_notes
 from plmstruct.discovery.screen import screen
 from plmstruct.discovery.search import Search
 from plmstruct.discovery.verdict import Finding
@@ -20,7 +21,7 @@ _SCREENS_AFTER_REFUTAL = 4
 
 def _settle(
     search: Search, model: Model, earlier: dict[Term, Support], proposers: Sequence[Proposer]
-) -> tuple[Model, dict[Term, Support], dict[Term, float]]:
+) -> tuple[Regression, Model, dict[Term, Support], dict[Term, float]]:
     """A model all of whose claims are confirmed, the latest support of each claim tried, and the last screen."""
     refuted: set[Term] = set()
     fit, model, screened = screen(search, model, refuted)
@@ -35,14 +36,14 @@ def _settle(
         supports |= {claim: new for claim, new in found.items() if claim not in unclear or new.p_value <= search.alpha}
         failed = [claim for claim, support in found.items() if support.p_value > search.alpha]
         if not failed:
-            return model, supports, screened
+            return fit, model, supports, screened
         for claim in failed:
             refuted |= {term for term in model if set(claim) <= set(term)}
             model = search.without(model, claim, generous=False)
         if (screens := screens - 1) >= 0:
-            _, model, screened = screen(search, model, refuted)
+            fit, model, screened = screen(search, model, refuted)
         else:
-            _, model = refine(search.fit(model), model)
+            fit, model = refine(search.fit(model), model)
 
 
 def _p_values(
@@ -77,11 +78,13 @@ def find_adaptively(search: Search) -> Finding:
     sample, model = search.sample, search.forced_curves
     supports: dict[Term, Support] = {}
     if sample.is_large:  # whatever is plain in a subsample needs no search of all the rows
-        model, supports, _ = _settle(replace(search, sample=sample.pilot(search.seed)), model, supports, PROPOSERS)
+        _, model, supports, _ = _settle(replace(search, sample=sample.pilot(search.seed)), model, supports, PROPOSERS)
         supports = {claim: support for claim, support in supports.items() if support.p_value <= search.alpha}
-    model, supports, screened = _settle(search, model, supports, () if sample.is_large else PROPOSERS)
+    fit, model, supports, screened = _settle(search, model, supports, () if sample.is_large else PROPOSERS)
 
     notes = tuple(dict.fromkeys(_attribution_notes(sample.design.names, members(model), supports)))
     if min(screened.values(), default=1) <= search.alpha / 100:
         notes += ("The model reached its size limit, so it lacks some curves or interactions that passed the screen.",)
+    else:
+        notes += tuple(misfit_notes(fit, search.candidates))
     return Finding(model, _p_values(search, model, supports, screened), notes)

@@ -4,8 +4,9 @@ import numpy as np
 
 from plmstruct.data.design import Design
 from plmstruct.discovery.adaptive import find_adaptively
+from plmstruct.discovery.dependence import functional_dependence
 from plmstruct.discovery.direct import find_directly
-from plmstruct.discovery.hazards import functional_dependence, without_wild_rows
+from plmstruct.discovery.hazards import without_wild_rows
 from plmstruct.discovery.search import Search
 from plmstruct.discovery.verdict import Options, Verdict
 from plmstruct.sieve.dictionary import Dictionary, Model, Term, edges, members
@@ -59,10 +60,11 @@ def discover(design: Design, options: Options) -> tuple[Sample, Verdict]:
         for note in wild
     )
     dictionary = Dictionary(tame)
-    determined_by = functional_dependence(tame, dictionary)
+    determined_by, steps = functional_dependence(tame, dictionary)
     for b, a in list(determined_by.items()):
         if b in options.forced and a not in options.forced and determined_by[b] == a:
             determined_by = {c: b if old == a else old for c, old in determined_by.items() if c != b} | {a: b}
+    steps = {b: determined_by.get(a, a) for b, a in steps.items()}
     # A function of a variable is a curve in it, so it stays out of the search unless the user has placed either.
     placed = options.held | options.forced
     regressors = tuple(
@@ -88,6 +90,6 @@ def discover(design: Design, options: Options) -> tuple[Sample, Verdict]:
     reasons |= dict.fromkeys(members(finding.model) - members(kept), "min_effect") | dict.fromkeys(placed, "user")
     nonlinear = frozenset(members(kept) | {v for v in options.forced if dictionary.widths[v]})
     verdict = Verdict(
-        kept, nonlinear, reasons, finding.p_values, shares, determined_by, notes + finding.notes, finding.path
+        kept, nonlinear, reasons, finding.p_values, shares, determined_by, steps, notes + finding.notes, finding.path
     )
     return Sample(design, dictionary) if wild else search.sample, verdict

@@ -33,6 +33,7 @@ class Verdict:
     reasons: dict[int, str]
     p_values: dict[int, float]
     shares: dict[int, float]
-    determined_by: dict[int, int]  # variables that are a function of one other variable
+    determined_by: dict[int, int]  # variables that are a smooth function of one other variable
+    steps: dict[int, int]  # dummies and factors that are cut from one other variable
     notes: tuple[str, ...]
     path: Path | None

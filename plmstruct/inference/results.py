@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from plmstruct.arrays import Floats
+from plmstruct.data.columns import read_numbers
 from plmstruct.errors import position_of, warn, warn_if_outside
 from plmstruct.inference.effects import Dependence
 from plmstruct.inference.slopes import SlopeResults
@@ -80,12 +81,15 @@ class PLMResults(SlopeResults):
         identified = self._identified
         v = position_of(name, identified.sample.design.names, "name")
         variable, basis = self._source.variables[v], identified.sample.dictionary.bases[v]
-        dependence = Dependence(identified, v, self._source.products)
+        with serial_blas():
+            dependence = Dependence(identified, v, self._source.products)
         if not len(dependence.columns):
             raise ValueError(f"{name!r} has no estimate; see the attribute unidentified.")
         if isinstance(basis, NumericBasis):
             default = np.linspace(*basis.span, _GRID_POINTS) if basis.support is None else basis.support
-            points = default if grid is None else np.asarray(grid, dtype=float).ravel()
+            given = pd.Series(default if grid is None else grid if np.ndim(grid) == 1 else np.ravel(grid))
+            points = read_numbers(given, "grid")
+            labels: Any = points if given.dtype.kind in "iub" else given
             if not np.isfinite(points).all():
                 raise ValueError("grid must hold finite numbers.")
             if v in identified.verdict.nonlinear:
@@ -93,16 +97,14 @@ class PLMResults(SlopeResults):
         elif grid is not None:
             raise ValueError(f"grid does not apply to the factor {name!r}.")
         else:
-            points = np.arange(basis.width + 1.0)
+            points, labels = np.arange(basis.width + 1.0), variable.levels
         with identified.sample.lock, serial_blas():
             loadings, functionals = dependence.profile(points)
             if v in identified.verdict.nonlinear and not identified.fit.is_estimable(loadings @ functionals).all():
                 warn(f"The linear part of {name!r} is not identified: the curve is known only up to a straight line.")
         found = self._estimate(functionals, np.full(len(functionals), v))
         errors = np.sqrt(np.maximum(((loadings @ found.covariance) * loadings).sum(axis=1), 0))
-        return self._table(
-            loadings @ found.values, errors, pd.Index(variable.levels or points, name=variable.name), alpha
-        )
+        return self._table(loadings @ found.values, errors, pd.Index(labels, name=variable.name), alpha)
 
     def summary(self, alpha: float = 0.05) -> "Summary":
         from plmstruct.report.summary import summarise

@@ -5,30 +5,33 @@ import numpy as np
 from plmstruct.arrays import Floats, Ints
 from plmstruct.kernels.jit import kernel
 
-VALUE, SQUARE, WARPED, FIRST_WAVE = 1, 2, 3, 4  # rows of `generators`; row 0 is the constant
+VALUE, BULK, SQUARE, WARPED, FIRST_WAVE = 1, 2, 3, 4, 5  # rows of `generators`; row 0 is the constant
 _TILE = 256
 
 
 @kernel
 def generators(x: Floats, shape: Floats, centres: Floats, widths: Floats, out: Floats) -> None:
-    """1, the value, its square, a smooth rank-like warp of it onto [-1, 1], then ever faster waves in that warp.
+    """1 and the value; then, held to the bulk: the value, its square, a rank-like warp onto [-1, 1] and waves in it.
 
-    ``shape`` is (low, high, centre, 1 / scale, the warp's straight part, its offset, its gain).
+    ``shape`` is (low, high, centre, 1 / scale) for the value and again for the bulk, then the warp's straight part,
+    offset and gain.
     """
     n = len(x)
-    value, warped = out[VALUE], out[WARPED]
+    value, bulk, warped = out[VALUE], out[BULK], out[WARPED]
     for i in range(n):
         value[i] = (min(max(x[i], shape[0]), shape[1]) - shape[2]) * shape[3]
     for i in range(n):
+        bulk[i] = (min(max(x[i], shape[4]), shape[5]) - shape[6]) * shape[7]
+    for i in range(n):
         out[0, i] = 1.0
-        out[SQUARE, i] = value[i] * value[i]
-        warped[i] = shape[4] * value[i]
+        out[SQUARE, i] = bulk[i] * bulk[i]
+        warped[i] = shape[8] * bulk[i]
     for j in range(len(centres)):
         centre, width = centres[j], widths[j]
         for i in range(n):
-            gap = value[i] - centre
+            gap = bulk[i] - centre
             warped[i] += gap / np.sqrt(gap * gap + width * width)
-    offset, gain, wave = shape[5], shape[6], out[FIRST_WAVE]
+    offset, gain, wave = shape[9], shape[10], out[FIRST_WAVE]
     for i in range(n):
         v = (warped[i] - offset) * gain
         warped[i] = v

@@ -53,10 +53,11 @@ class StructureResults:
         labels = [label for variable in self._source.variables for label in variable.labels]
         slopes = np.zeros(len(labels))
         slopes[[labels.index(slope.label) for slope in model.slopes]] = model.slope_functionals @ fit.coefficients
-        for v in model.verdict.nonlinear - members(model.verdict.model):  # a dummy or factor that the user placed
-            own = [labels.index(label) for label in self._source.variables[v].labels]
-            slopes[own] = Dependence(model, v, ()).average_effects(np.empty((len(own), self.nobs))) @ fit.coefficients
         with model.sample.lock, serial_blas(), progress_bar(model.progress, "plmstruct: learning the Hessian"):
+            for v in model.verdict.nonlinear - members(model.verdict.model):  # a dummy or factor that the user placed
+                own = [labels.index(label) for label in self._source.variables[v].labels]
+                effects = Dependence(model, v, ()).average_effects(np.empty((len(own), self.nobs)))
+                slopes[own] = effects @ fit.coefficients
             entries = entries_of(model.verdict.model, model.sample.dictionary)
             groups = list(groups_of(fit, entries, model.options.seed))
             paths = [model.verdict.path] if model.verdict.path else [group.whole_path() for group in groups]

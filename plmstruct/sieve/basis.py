@@ -15,6 +15,7 @@ _DEEPEST = 32
 _SHAPE_ROWS = 6_000
 _HEAVY_KURTOSIS = 5.0
 _FEW_VALUES = 100
+_LEAST_BULK = 8
 _WILDEST_SWING = 3.0  # of a function between the data, against its largest value on them
 # Halfway between equal shares and equal steps of a normal variable: tails get some detail, but no point its own.
 _WARP_QUANTILES = np.array([0.005, 0.083, 0.19, 0.33, 0.5, 0.67, 0.81, 0.917, 0.995])
@@ -117,7 +118,7 @@ Basis = NumericBasis | FactorBasis
 
 def stack_numeric(bases: Sequence[Basis]) -> tuple[Floats, ...]:
     """The numeric bases as the padded arrays that ``series.numeric_slots`` takes."""
-    shapes, (centres, widths) = np.zeros((len(bases), 7)), np.zeros((2, len(bases), len(_WARP_QUANTILES) - 1))
+    shapes, (centres, widths) = np.zeros((len(bases), 11)), np.zeros((2, len(bases), len(_WARP_QUANTILES) - 1))
     transforms, reaches = (
         np.zeros((len(bases), _DEEPEST, 2 * _DEEPEST)),
         np.zeros((len(bases), _DEEPEST), dtype=np.int64),
@@ -142,50 +143,80 @@ def factor_basis(codes: Floats, levels: int) -> FactorBasis:
     return FactorBasis(np.sqrt(np.maximum(shares[1:], 1 / len(codes))), contrasts[contrasts.any(axis=1)])
 
 
-def _generator_order(depth: int, heavy: bool) -> list[int]:
+def _generator_order(depth: int, heavy: bool, has_far_values: bool) -> list[int]:
     waves = list(range(series.FIRST_WAVE, series.FIRST_WAVE + depth + 4))
-    if heavy:
+    if has_far_values:
+        order = [series.WARPED, series.VALUE, series.BULK, series.SQUARE, *waves[1:4], waves[0], *waves[4:]]
+    elif heavy:
         order = [series.WARPED, series.VALUE, *waves[1:3], series.SQUARE, waves[3], waves[0], *waves[4:]]
     else:
         order = [series.VALUE, *waves[1:3], series.SQUARE, waves[0], *waves[3:]]
     return [0, *order[: depth + 2]]
 
 
-def numeric_basis(x: Floats, units: int) -> NumericBasis:
-    """``units`` is the number of independent values: rows, or clusters for a variable that is constant in them."""
-    every_row, low, high = x, x.min(), x.max()
-    depth = int(np.clip(2.2 * units ** (1 / 3), 5, _DEEPEST))
-    if len(x) > _SHAPE_ROWS:
-        x = np.append(x[np.random.default_rng(0).integers(len(x), size=_SHAPE_ROWS)], [low, high])
-    centre, scale = centre_and_scale(x)
-    distinct = np.unique(x)
-    depth = min(depth, len(distinct) - 1)
-    heavy = depth > 3 and np.square(np.square((x - centre) / scale)).mean() > _HEAVY_KURTOSIS
+def _bulk(distinct: Floats) -> Floats:
+    """The values, less a tight group at either end that a wide gap parts from the rest."""
+    first, last = len(distinct) // 10, len(distinct) - 1 - len(distinct) // 10
+    spread = distinct[last] - distinct[first]
+    gaps = np.flatnonzero(np.diff(distinct) > spread)
+    below = gaps[(gaps < first) & (distinct[gaps] - distinct[0] < spread)]
+    above = gaps[(gaps >= last) & (distinct[-1] - distinct[gaps + 1] < spread)]
+    return distinct[below.max(initial=-1) + 1 : above.min(initial=len(distinct)) + 1]
 
+
+def _tame_ladder(raw: Floats, count: int, order: list[int], depth: int, heavy: bool) -> Floats:
+    """Orthonormal combinations of the generators, up to the first that swings wildly between the data.
+
+    ``raw`` holds the generators on ``count`` rows of data, then on a grid.
+    """
+    on_data, on_grid = raw[:, :count], raw[:, count:]
+    rows = np.zeros((len(order) - 1, len(raw)))
+    rows[:, order] = _orthonormaliser((on_data @ on_data.T)[np.ix_(order, order)] / count)
+    rows = rows[rows.any(axis=1)][:depth]
+    swings = np.abs(rows @ on_grid).max(axis=1, initial=0) / _WILDEST_SWING
+    tame = swings <= 1  # the root mean square on the data, which their largest value cannot be below
+    tame[~tame] = swings[~tame] <= np.abs(rows[~tame] @ on_data).max(axis=1, initial=0)
+    return rows[np.logical_and.accumulate(tame) | (np.arange(len(rows)) <= heavy)]
+
+
+def _basis(x: Floats, distinct: Floats, depth: int, support: Floats | None, bulk: Floats | None = None) -> NumericBasis:
+    (centre, scale), low, high = centre_and_scale(x), distinct[0], distinct[-1]
+    heavy = bulk is not None or (depth > 3 and np.square(np.square((x - centre) / scale)).mean() > _HEAVY_KURTOSIS)
+
+    whole = low, high, centre, 1 / scale
+    inner = whole if bulk is None else (bulk[0], bulk[-1], bulk.mean(), 2 / np.ptp(bulk))
     # Quantiles of the distinct values: a mass point then takes no more of the warp than any other value.
-    edges = np.interp(_WARP_QUANTILES * (len(distinct) - 1), np.arange(len(distinct)), (distinct - centre) / scale)
+    spread = ((distinct if bulk is None else bulk) - inner[2]) * inner[3]
+    edges = np.interp(_WARP_QUANTILES * (len(spread) - 1), np.arange(len(spread)), spread)
     centres, widths = (edges[1:] + edges[:-1]) / 2, 1.5 * (edges[1:] - edges[:-1]) + 1e-9
     straight = 0.0 if heavy or not depth else 4 * scale / (high - low)
-    shape = np.array([low, high, centre, 1 / scale, straight, 0.0, 1.0])
+    shape = np.array([*whole, *inner, straight, 0.0, 1.0])
     ends = np.empty((series.FIRST_WAVE + 1, 2))
     series.generators(shape[:2], shape, centres, widths, ends)
     bottom, top = ends[series.WARPED]
-    shape[5:] = (top + bottom) / 2, 2 / ((top - bottom) or 1.0)
+    shape[-2:] = (top + bottom) / 2, 2 / ((top - bottom) or 1.0)
 
-    order = _generator_order(depth, heavy)
-    support = None
+    order, grid = _generator_order(depth, heavy, bulk is not None), np.linspace(low, high, 128 * (support is None))
+    raw = np.empty((max(*order, series.FIRST_WAVE) + 1, len(x) + len(grid)))
+    series.generators(np.concatenate([x, grid]), shape, centres, widths, raw)
+    transform = _tame_ladder(raw, len(x), order, depth, heavy)
+    last_used = len(raw) - 1 - (transform[:, ::-1] != 0).argmax(axis=1)
+    reach = np.maximum(np.maximum.accumulate(last_used), series.FIRST_WAVE) + 1
+    return NumericBasis(centre, scale, shape, centres, widths, transform, reach, int(heavy), support)
+
+
+def numeric_basis(every_row: Floats, units: int) -> NumericBasis:
+    """``units`` is the number of independent values: rows, or clusters for a variable that is constant in them."""
+    x = every_row
+    if len(x) > _SHAPE_ROWS:
+        x = np.append(x[np.random.default_rng(0).integers(len(x), size=_SHAPE_ROWS)], [x.min(), x.max()])
+    distinct, support = np.unique(x), None
+    depth = min(int(np.clip(2.2 * units ** (1 / 3), 5, _DEEPEST)), len(distinct) - 1)
     if len(distinct) <= min(_FEW_VALUES, max(len(x) // 3, 12)):
         support = distinct if every_row is x else np.unique(every_row)
-    gaps = np.linspace(low, high, 128 * (support is None))
-    raw = np.empty((max(*order, series.FIRST_WAVE) + 1, len(x) + len(gaps)))
-    series.generators(np.concatenate([x, gaps]), shape, centres, widths, raw)
-    on_data, on_gaps = raw[:, : len(x)], raw[:, len(x) :]
-    rows = np.zeros((len(order) - 1, len(raw)))
-    rows[:, order] = _orthonormaliser((on_data @ on_data.T)[np.ix_(order, order)] / len(x))
-    kept = np.flatnonzero(rows.any(axis=1))[:depth]
-    swings = np.abs(rows[kept] @ on_gaps).max(axis=1, initial=0) / _WILDEST_SWING
-    tame = swings <= 1  # the root mean square on the data, which their largest value cannot be below
-    tame[~tame] = swings[~tame] <= np.abs(rows[kept[~tame]] @ on_data).max(axis=1, initial=0)
-    kept = kept[np.logical_and.accumulate(tame) | (np.arange(len(kept)) <= heavy)]
-    reach = np.maximum(np.maximum.accumulate(order)[kept + 1], series.FIRST_WAVE) + 1
-    return NumericBasis(centre, scale, shape, centres, widths, rows[kept], reach, int(heavy), support)
+    # A far mass point, such as a code for "missing", would leave no value or square that fits the other rows.
+    if _LEAST_BULK <= len(bulk := _bulk(distinct)) < len(distinct):
+        far_rows = np.count_nonzero((x < bulk[0]) | (x > bulk[-1]))
+        if far_rows > 2 * (len(distinct) - len(bulk)):
+            return _basis(x, distinct, depth, support, bulk)
+    return _basis(x, distinct, depth, support)

@@ -1,0 +1,102 @@
+"""Steps, codes, heaps and products: columns that are not free of one another, or not smooth."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+
+import plmstruct
+from benchmarks.scenarios import draw
+
+pytestmark = pytest.mark.filterwarnings("error::plmstruct.PLMWarning", "ignore:No estimate for I")
+
+
+def smokers(dtype=int):
+    rng = np.random.default_rng(0)
+    cigs = rng.integers(1, 21, 3000) * (rng.random(3000) < 0.3)
+    return pd.DataFrame({"cigs": cigs, "smoker": (cigs > 0).astype(dtype)}), rng.standard_normal(3000)
+
+
+@pytest.mark.parametrize("dtype", [int, bool])
+def test_a_dummy_cut_from_a_count_keeps_its_own_slope(dtype):
+    X, noise = smokers(dtype)
+    y = -5 * X.smoker - 0.2 * X.cigs + 5 * noise
+    res, oracle = plmstruct.fit(X, y), sm.OLS(y, sm.add_constant(X.astype(float))).fit()
+    np.testing.assert_allclose(res.fit_plm(double_selection=False).params, oracle.params.iloc[1:])
+    assert abs(res.params.iloc[1] + 5) < 3 * res.bse.iloc[1] < 30 * oracle.bse.smoker
+
+
+@pytest.mark.parametrize("linear", [None, ["retired"]])
+def test_a_jump_beside_a_curve_in_a_discrete_running_variable(linear):
+    rng = np.random.default_rng(0)
+    age = rng.integers(50, 81, 3000)
+    X = pd.DataFrame({"age": age, "retired": 1 * (age >= 65)})
+    res = plmstruct.fit(X, X.retired + ((age - 60) / 10) ** 2 + rng.standard_normal(3000), linear=linear)
+    assert res.nonlinear == ["age"] and abs(res.params.retired - 1) < 3 * res.bse.retired < 0.5
+    assert res.average_effects().estimate.age == pytest.approx(np.mean(age - 60) / 50, abs=0.04)
+
+
+def test_rare_dummies_that_differ_on_a_few_rows_are_not_copies():
+    rng = np.random.default_rng(2)
+    a = 1.0 * (rng.random(100_000) < 0.001)
+    X = pd.DataFrame({"a": a, "d": a * (rng.random(100_000) < 0.7)})
+    y = X.a + X.d + rng.standard_normal(100_000)
+    res = plmstruct.fit(X, y)
+    np.testing.assert_allclose(res.params, sm.OLS(y, sm.add_constant(X)).fit().params.iloc[1:])
+    assert set(res.structure.reason) == {"test"}
+
+
+@pytest.mark.parametrize("code", [-99, 999, 9_999_999])
+def test_a_code_for_missing_in_a_control_leaves_the_slope_alone(code):
+    rng = np.random.default_rng(0)
+    u, coded = rng.standard_normal(5000), rng.random(5000) < 0.02
+    curve = np.where(coded, 0, u**2)
+    X = pd.DataFrame({"d": curve + rng.standard_normal(5000), "x": np.where(coded, code, 40 + 10 * u)})
+    res = plmstruct.fit(X, X.d + curve + rng.standard_normal(5000))
+    assert res.nonlinear == ["x"] and abs(res.params.d - 1) < 3 * res.bse.d
+
+
+@pytest.mark.parametrize("formula", ["y ~ d * (x + I(x**2))", "y ~ x + d + d:square + d:center(x)"])
+def test_effects_run_through_products_that_hold_a_function_of_the_variable(formula):
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"x": rng.uniform(0, 4, 3000), "d": rng.integers(0, 2, 3000)})
+    data = data.assign(square=data.x**2, y=(1 + data.d) * data.x**2 + rng.standard_normal(3000))
+    res = plmstruct.fit_formula(formula, data)
+    assert res.average_effects().estimate.x == pytest.approx((2 * (1 + data.d) * data.x).mean(), abs=0.15)
+    assert res.partial_effect("x", [1, 3]).estimate.diff().iloc[1] == pytest.approx(8 * (1 + data.d.mean()), abs=0.3)
+
+
+def test_the_curve_of_a_variable_held_linear_includes_its_square():
+    x = np.random.default_rng(0).uniform(0, 4, 200)
+    res = plmstruct.fit(pd.DataFrame({"x": x, "square": x**2}), x + x**2, linear=["x", "square"])
+    assert res.partial_effect("x", [1, 3]).estimate.diff().iloc[1] == pytest.approx(10)
+
+
+def test_a_season_too_fine_for_a_curve_is_named_and_a_column_for_it_cures_it():
+    rng, day = np.random.default_rng(0), np.arange(30 * 120)
+    season = np.sin(2 * np.pi * day / 120)
+    X, y = pd.DataFrame({"d": season + rng.standard_normal(3600), "day": day}), season + rng.standard_normal(3600)
+    with pytest.warns(plmstruct.PLMWarning, match="y follows day .* in finer detail"):
+        plmstruct.fit(X, y)
+    res = plmstruct.fit(X.assign(season=season), y)
+    assert abs(res.params.d) < 3 * res.bse.d
+
+
+def test_cluster_effects_and_unequal_variance_are_not_taken_for_fine_detail():
+    rng, clusters = np.random.default_rng(0), np.arange(4000) // 40
+    X = np.column_stack([rng.standard_normal(100)[clusters], rng.standard_normal(4000)])
+    y = X.sum(axis=1) + rng.standard_normal(100)[clusters] + rng.standard_normal(4000)
+    sample = draw("linear_fan", 0, 4000)
+    assert plmstruct.fit(X, y, groups=clusters).nonlinear == plmstruct.fit(sample.X, sample.y).nonlinear == []
+
+
+def test_a_grid_of_dates_and_one_row_as_a_series():
+    rng = np.random.default_rng(0)
+    day = rng.integers(0, 2000, 300)
+    X = pd.DataFrame({"t": pd.Timestamp("2010") + pd.to_timedelta(day, "D"), "z": rng.standard_normal(300)})
+    res, dates = plmstruct.fit(X, day / 1000), pd.to_datetime(["2011-01-01", "2014-01-01"])
+    for grid in (dates, list(dates)):
+        table = res.partial_effect("t", grid)
+        np.testing.assert_allclose(table.estimate, (np.array([365, 1461]) - day.mean()) / 1000)
+        assert list(table.index) == list(dates)
+    assert res.predict(X.assign(note="a").iloc[3]).item() == pytest.approx(day[3] / 1000)
