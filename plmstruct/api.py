@@ -138,9 +138,11 @@ def fit_formula(
     def spelled(chosen: Any) -> list[str]:
         return [name if name in X.columns else spellings.get(name.replace(" ", ""), name) for name in listed(chosen)]
 
-    in_products = {part.parent for part in products} - set(X.columns)
+    in_products = {part.parent for parts in products.values() for part in parts} - set(X.columns)
     factors = [name for name in spelled(categorical) if name not in in_products]
     design, source = read_design(X, y, categorical=factors, missing=missing, **extras)
     options = _options(design, spelled(linear) + held, spelled(nonlinear), alpha, min_effect, method, seed)
-    parts = tuple(replace(part, own=part.own[source.kept], rest=part.rest[source.kept]) for part in products)
-    return _fit(design, replace(source, expand=expansion, products=parts), options, progress)
+    kept = {
+        label: [replace(part, values=part.values[source.kept]) for part in parts] for label, parts in products.items()
+    }
+    return _fit(design, replace(source, expand=expansion, products=kept), options, progress)

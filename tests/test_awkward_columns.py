@@ -99,4 +99,44 @@ def test_a_grid_of_dates_and_one_row_as_a_series():
         table = res.partial_effect("t", grid)
         np.testing.assert_allclose(table.estimate, (np.array([365, 1461]) - day.mean()) / 1000)
         assert list(table.index) == list(dates)
+    with pytest.raises(ValueError, match="'z' is given as dates"):
+        res.partial_effect("z", dates)
     assert res.predict(X.assign(note="a").iloc[3]).item() == pytest.approx(day[3] / 1000)
+
+
+@pytest.mark.parametrize("dtype", [int, bool])
+def test_with_few_values_a_jump_cannot_be_told_from_a_curve(dtype):
+    rng = np.random.default_rng(0)
+    x = rng.integers(0, 5, 2000)
+    with pytest.warns(plmstruct.PLMWarning, match="No estimate for d"):
+        res = plmstruct.fit(pd.DataFrame({"x": x, "d": (x >= 3).astype(dtype)}), x**2 + rng.standard_normal(2000))
+    assert res.nonlinear == ["x"] and res.params.empty
+
+
+def test_a_code_at_one_end_leaves_a_real_tail_at_the_other():
+    rng = np.random.default_rng(1)
+    x, coded = np.append(np.exp(rng.normal(3, 0.5, 1999)), 200), np.arange(2000) % 10 == 0
+    curve = np.where(coded, 0, (x / 20) ** 2)
+    X = pd.DataFrame({"x": np.where(coded, -99, x), "d": curve / 2 + rng.standard_normal(2000)})
+    res = plmstruct.fit(X, X.d + curve + rng.standard_normal(2000))
+    assert abs(res.params.d - 1) < 3 * res.bse.d < 0.1
+
+
+def test_coded_rows_are_left_out_of_the_average_effect():
+    rng = np.random.default_rng(0)
+    x, coded = rng.integers(0, 12, 2000), rng.random(2000) < 0.1
+    y = np.where(coded, 3, x**2 / 10) + 0.3 * rng.standard_normal(2000)
+    with_code, without = (plmstruct.fit(*data) for data in ((np.where(coded, 999, x), y), (x[~coded], y[~coded])))
+    np.testing.assert_allclose(with_code.average_effects(), without.average_effects(), rtol=0.05)
+
+
+@pytest.mark.parametrize("product", ["d:np.maximum(x - 1, 0)", "d:x:I(x**2)"])
+def test_a_curve_through_a_written_product_is_the_mean_prediction(product):
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"x": rng.standard_normal(300), "d": rng.integers(0, 2, 300)})
+    data["y"] = 10 * data.d * np.maximum(data.x - 1, 0) + rng.standard_normal(300)
+    res = plmstruct.fit_formula(f"y ~ x + d + {product}", data, linear=["x", "d"])
+    low, high = (res.predict(data.assign(x=x)).mean() for x in (0, 2))
+    assert res.partial_effect("x", [0, 2]).estimate.diff().iloc[1] == pytest.approx(high - low)
+    with pytest.warns(plmstruct.ExtrapolationWarning):
+        res.partial_effect("x", [10])

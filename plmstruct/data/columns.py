@@ -13,6 +13,7 @@ from pandas.api import types
 from plmstruct import limits
 from plmstruct.arrays import Floats
 
+_DAYS = "date, in days"
 _BLANK = {"", "nan", "<na>", "nat"}
 # Only among numbers: in a factor, "NA" may be a region and "None" an answer.
 _MISSING_NUMBER = _BLANK | {".", "na", "n/a", "#n/a", "null", "none"}
@@ -89,7 +90,7 @@ def _read_objects(column: pd.Series, name: str) -> tuple[Variable, Floats] | Non
     if values and all(isinstance(value, bool | np.bool_) for value in values):
         return None
     if values and all(isinstance(value, datetime.date) for value in values):
-        return Variable(name, "date, in days"), _as_days(column)
+        return Variable(name, _DAYS), _as_days(column)
     numbers = [_parse(value) for value in values]
     unread = [value for value, number in zip(values, numbers) if number is None]
     if not unread:
@@ -118,7 +119,7 @@ def read_quantity(column: pd.Series, name: str) -> tuple[Variable, Floats] | Non
     if types.is_numeric_dtype(column):
         return Variable(name), column.to_numpy(float, na_value=np.nan)
     if column.dtype.kind in "mM" or isinstance(column.dtype, pd.PeriodDtype):
-        return Variable(name, "date, in days"), _as_days(column)
+        return Variable(name, _DAYS), _as_days(column)
     return _read_objects(column, name)
 
 
@@ -172,6 +173,8 @@ def read_labels(column: pd.Series, name: str) -> Floats:
 def encode(column: pd.Series, variable: Variable) -> Floats:
     """New rows of a variable, read as it was for the fit."""
     if variable.levels is None:
+        if column.dtype.kind == "M" and variable.reading != _DAYS:
+            raise ValueError(f"{variable.name!r} is given as dates, but the model was fitted on numbers.")
         return read_numbers(column, variable.name)
     seen, codes = _read_factor(column, variable.name)
     position = {str(level): j for j, level in enumerate(variable.levels)} | {

@@ -1,6 +1,6 @@
 """The checked data that every later step reads."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -72,13 +72,13 @@ class Design:
 
 @dataclass(frozen=True)
 class ProductPart:
-    """A written ``product`` is ``own`` times ``rest``; ``own`` is the column ``parent``, or its ``level``'s dummy."""
+    """One factor of a written product: the column ``parent``, or the dummy of its ``level``."""
 
-    product: str
+    label: str
     parent: str
     level: Any
-    own: Floats
-    rest: Floats
+    inputs: list[str]  # the columns of the data that it is computed from
+    values: Floats
 
 
 @dataclass(frozen=True)
@@ -92,13 +92,13 @@ class Source:
     incomplete_rows: int
     by_position: bool
     expand: Callable[[pd.DataFrame], pd.DataFrame] | None = field(default=None, repr=False)
-    products: tuple[ProductPart, ...] = ()
+    products: Mapping[str, Sequence[ProductPart]] = field(default_factory=dict)
 
     def encode(self, X: Any) -> tuple[Floats, pd.Index]:
         """New rows as variables by rows, NaN where missing."""
         names = [variable.name for variable in self.variables]
-        if isinstance(X, pd.Series) and len(names) > 1 and X.index.inferred_type == "string":  # one row
-            X = X.to_frame().T
+        if isinstance(X, pd.Series) and X.index.inferred_type == "string" and (len(names) > 1 or names[0] in X.index):
+            X = X.to_frame().T  # one row
         frame = tables.named_frame(X, "X")
         if self.expand is not None:
             frame = self.expand(frame)

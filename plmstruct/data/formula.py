@@ -4,9 +4,9 @@ import importlib
 import itertools
 import re
 import types
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,7 +17,6 @@ from formulaic.transforms.contrasts import TreatmentContrasts
 from formulaic.utils.layered_mapping import LayeredMapping
 from formulaic.utils.stateful_transforms import stateful_eval
 
-from plmstruct.arrays import Floats
 from plmstruct.data import columns
 from plmstruct.data.columns import Variable
 from plmstruct.data.design import ProductPart
@@ -41,13 +40,6 @@ def _as_factor(data: Any, contrasts: Any = None, *, levels: Any = None, fitting:
     if fitting and isinstance(base, str | int | float) and base not in present:
         raise ValueError(f"the reference level {base!r} does not occur")
     return factor.cat.set_categories(sorted(order, key=lambda level: level != base))
-
-
-class _Piece(NamedTuple):
-    label: str
-    parent: str
-    level: Any
-    values: Floats
 
 
 class Expansion:
@@ -142,11 +134,11 @@ class Expansion:
             [expression] if table.shape[1] == 1 else [f"{expression}[{key}]" for key in table], axis=1
         )
 
-    def _factors_of_product(self, term: tuple[str, ...], parts: dict[str, pd.DataFrame]) -> list[list[_Piece]]:
+    def _factors_of_product(self, term: tuple[str, ...], parts: dict[str, pd.DataFrame]) -> list[list[ProductPart]]:
         """For each factor of the term, the columns that it contributes."""
         choices = []
         for expression in term:
-            options: list[_Piece] = []
+            options, inputs = [], self._inputs[expression]
             for name in parts[expression].columns:
                 column = parts[expression][name]
                 if name not in self._in_products:
@@ -156,19 +148,20 @@ class Expansion:
                 # Without the rest of the product in the model, the reference level needs a column of its own.
                 if variable.levels and set(term) - {expression} not in map(set, self.terms):
                     every = zip(variable.levels, [1 - dummies.sum(axis=0), *dummies])
-                    options += [_Piece(f"{name}[{level}]", name, level, values) for level, values in every]
+                    options += [ProductPart(f"{name}[{level}]", name, level, inputs, values) for level, values in every]
                 else:
                     levels = variable.levels[1:] if variable.levels else [None]
-                    options += map(_Piece, variable.labels, itertools.repeat(name), levels, dummies)
+                    named = zip(variable.labels, levels, dummies)
+                    options += [ProductPart(label, name, level, inputs, values) for label, level, values in named]
             choices.append(options)
         return choices
 
-    def expand(self, data: pd.DataFrame) -> tuple[pd.DataFrame, list[str], list[ProductPart]]:
+    def expand(self, data: pd.DataFrame) -> tuple[pd.DataFrame, list[str], dict[str, Sequence[ProductPart]]]:
         """The candidates, those of them that are held linear, and what the products are made of."""
         parts = {expression: self.evaluate(expression, data) for expression in set(itertools.chain(*self.terms))}
         table: dict[Any, Any] = {}
         held: list[str] = []
-        products = []
+        products: dict[str, Sequence[ProductPart]] = {}
         for term in self.terms:
             if len(term) == 1:
                 table |= dict(parts[term[0]].items())
@@ -176,10 +169,7 @@ class Expansion:
                 continue
             for pieces in itertools.product(*self._factors_of_product(term, parts)):
                 held.append(label := ":".join(piece.label for piece in pieces))
-                table[label] = np.prod([piece.values for piece in pieces], axis=0)
-                for piece in pieces:
-                    rest = np.prod([other.values for other in pieces if other is not piece], axis=0)
-                    products.append(ProductPart(label, piece.parent, piece.level, piece.values, rest))
+                table[label], products[label] = np.prod([piece.values for piece in pieces], axis=0), pieces
         self._fitting = False
         return pd.DataFrame(table, pd.RangeIndex(len(data)), copy=False).set_axis(data.index), held, products
 

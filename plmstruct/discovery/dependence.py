@@ -7,8 +7,9 @@ import numpy as np
 from plmstruct.arrays import Floats
 from plmstruct.data.design import Design
 from plmstruct.sieve.curves import UNEXPLAINED, curve_through
-from plmstruct.sieve.dictionary import Dictionary
+from plmstruct.sieve.dictionary import CURVE_SIZES, Dictionary
 
+LEVEL_BESIDE_STEPS = 3  # the least that holds the square; a rougher curve would mimic the steps
 _ROWS = 2_000
 _SUSPECT = 0.7  # of the variance, roughly, as a ladder is not orthonormal on these rows
 
@@ -41,21 +42,26 @@ def _unexplained(values: Floats, dictionary: Dictionary, a: int, b: int) -> floa
 def functional_dependence(design: Design, dictionary: Dictionary) -> tuple[dict[int, int], dict[int, int]]:
     """Two maps to the variable behind each: of curves, such as a copy or a square, and of steps.
 
-    A step is a dummy or factor cut from a discrete variable. A smooth curve cannot stand in for it.
+    A step is a dummy or factor cut from a discrete variable that has enough values to tell a jump from a curve.
     """
     numeric = [v for v, variable in enumerate(design.variables) if variable.levels is None and dictionary.depths[v]]
     some = design.values
     if design.n > _ROWS:
         some = some.take(np.random.default_rng(0).choice(design.n, _ROWS, replace=False), axis=1)
-    found, steps = [], {}
+    found, cut_from = [], {}
     for a, b in _suspects(some, dictionary, numeric):
         left = _unexplained(some, dictionary, a, b)
         if left < np.inf and design.n > _ROWS:  # rare values may differ only on the other rows
             left = _unexplained(design.values, dictionary, a, b)
         if left < np.inf and dictionary.can_curve(a) and not dictionary.can_curve(b):
-            steps[b] = a
+            cut_from[b] = a
         elif left < np.inf and b in numeric:
             found.append((left, -b, a))
+    steps = dict(cut_from)
+    for b, a in cut_from.items():
+        jumps = sum(dictionary.widths[c] for c, parent in cut_from.items() if parent == a)
+        if dictionary.depths[a] < 1 + CURVE_SIZES[LEVEL_BESIDE_STEPS - 1] + jumps:
+            found.append((0.0, -b, steps.pop(b)))
     curves: dict[int, int] = {}
     # Of two that determine each other, the better reproduced one is the derived one; else the later.
     for _, negated, a in sorted(found):

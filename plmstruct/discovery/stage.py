@@ -62,7 +62,8 @@ def discover(design: Design, options: Options) -> tuple[Sample, Verdict]:
     dictionary = Dictionary(tame)
     determined_by, steps = functional_dependence(tame, dictionary)
     for b, a in list(determined_by.items()):
-        if b in options.forced and a not in options.forced and determined_by[b] == a:
+        alike = dictionary.can_curve(a) == dictionary.can_curve(b)
+        if alike and b in options.forced and a not in options.forced and determined_by[b] == a:
             determined_by = {c: b if old == a else old for c, old in determined_by.items() if c != b} | {a: b}
     steps = {b: determined_by.get(a, a) for b, a in steps.items()}
     # A function of a variable is a curve in it, so it stays out of the search unless the user has placed either.

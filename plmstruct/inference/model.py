@@ -6,9 +6,10 @@ from functools import cached_property
 import numpy as np
 
 from plmstruct.arrays import Floats, Ints
+from plmstruct.discovery.dependence import LEVEL_BESIDE_STEPS
 from plmstruct.discovery.verdict import Options, Verdict
 from plmstruct.sieve.controls import find_controls
-from plmstruct.sieve.dictionary import CONSTANT, Dictionary, Model
+from plmstruct.sieve.dictionary import CONSTANT, Model
 from plmstruct.sieve.growth import refine, room_for
 from plmstruct.sieve.regression import Regression
 from plmstruct.sieve.sample import Sample
@@ -16,17 +17,6 @@ from plmstruct.sieve.scan import Catalogue
 
 _DETERMINED = 1e-4  # share of a column's own variation, below which what h leaves of it is approximation error
 _SEARCHED_FUNCTIONALS = 8
-_COLUMNS_BESIDE_STEPS = 4  # enough to hold the square
-
-
-def _level_beside_steps(dictionary: Dictionary, verdict: Verdict, variable: int) -> int:
-    """The roughest curve that leaves room for the steps cut from this variable: a rougher one would mimic them."""
-    ladder = dictionary.ladder((variable,))
-    if not (widths := [dictionary.widths[step] for step, parent in verdict.steps.items() if parent == variable]):
-        return ladder.top
-    return sum(
-        end <= min((dictionary.depths[variable] - sum(widths)) // 3, _COLUMNS_BESIDE_STEPS) for end in ladder.ends[1:]
-    )
 
 
 def _generous(fit: Regression, verdict: Verdict) -> Model:
@@ -36,7 +26,7 @@ def _generous(fit: Regression, verdict: Verdict) -> Model:
         ladder, level = dictionary.ladder((v,)), model.get((v,), 0)
         # An average derivative leans on the steep end of a skewed variable, which only rough levels resolve.
         least = (5 if dictionary.bases[v].line else 3) if level else 2
-        raised = min(max(level + (level < 4), least), _level_beside_steps(dictionary, verdict, v))
+        raised = min(max(level + (level < 4), least), LEVEL_BESIDE_STEPS if v in verdict.steps.values() else ladder.top)
         if raised > level and (room := room - len(ladder.between(level, raised))) >= 0:
             model[v,] = raised
     return model
@@ -135,8 +125,7 @@ class IdentifiedModel:
         barred[[variable, parent, verdict.determined_by.get(variable, variable)]] = True
         # A search would go on until it had rebuilt a step from its parent, so a smooth curve is taken unseen.
         if parent != variable and parent not in self.options.held:
-            low, high = terms.get((parent,), 0), _level_beside_steps(dictionary, verdict, parent)
-            fit = fit.extend(dictionary.ladder((parent,)).between(low, high))
+            fit = fit.extend(dictionary.ladder((parent,)).between(terms.get((parent,), 0), LEVEL_BESIDE_STEPS))
         return find_controls(fit, terms, functionals, catalogue.shelves, lambda found: barred[found].max(axis=1))[0]
 
     def _catalogue(self, excluded: set[int]) -> Catalogue:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from plmstruct.arrays import Floats
-from plmstruct.data.columns import read_numbers
+from plmstruct.data.columns import encode
 from plmstruct.errors import position_of, warn, warn_if_outside
 from plmstruct.inference.effects import Dependence
 from plmstruct.inference.slopes import SlopeResults
@@ -88,11 +88,11 @@ class PLMResults(SlopeResults):
         if isinstance(basis, NumericBasis):
             default = np.linspace(*basis.span, _GRID_POINTS) if basis.support is None else basis.support
             given = pd.Series(default if grid is None else grid if np.ndim(grid) == 1 else np.ravel(grid))
-            points = read_numbers(given, "grid")
+            points = encode(given, variable)
             labels: Any = points if given.dtype.kind in "iub" else given
             if not np.isfinite(points).all():
                 raise ValueError("grid must hold finite numbers.")
-            if v in identified.verdict.nonlinear:
+            if v in identified.verdict.nonlinear or not all(carrier.is_straight for carrier in dependence.carriers):
                 warn_if_outside(points, basis.span, variable.name, _HELD)
         elif grid is not None:
             raise ValueError(f"grid does not apply to the factor {name!r}.")

@@ -56,7 +56,7 @@ class StructureResults:
         with model.sample.lock, serial_blas(), progress_bar(model.progress, "plmstruct: learning the Hessian"):
             for v in model.verdict.nonlinear - members(model.verdict.model):  # a dummy or factor that the user placed
                 own = [labels.index(label) for label in self._source.variables[v].labels]
-                effects = Dependence(model, v, ()).average_effects(np.empty((len(own), self.nobs)))
+                effects = Dependence(model, v, {}).average_effects(np.empty((len(own), self.nobs)))
                 slopes[own] = effects @ fit.coefficients
             entries = entries_of(model.verdict.model, model.sample.dictionary)
             groups = list(groups_of(fit, entries, model.options.seed))

@@ -15,7 +15,6 @@ _DEEPEST = 32
 _SHAPE_ROWS = 6_000
 _HEAVY_KURTOSIS = 5.0
 _FEW_VALUES = 100
-_LEAST_BULK = 8
 _WILDEST_SWING = 3.0  # of a function between the data, against its largest value on them
 # Halfway between equal shares and equal steps of a normal variable: tails get some detail, but no point its own.
 _WARP_QUANTILES = np.array([0.005, 0.083, 0.19, 0.33, 0.5, 0.67, 0.81, 0.917, 0.995])
@@ -57,6 +56,11 @@ class NumericBasis:
     @property
     def span(self) -> tuple[float, float]:
         return self.shape[0], self.shape[1]
+
+    @property
+    def bulk(self) -> tuple[float, float]:
+        """The span without any far mass points."""
+        return self.shape[4], self.shape[5]
 
     @property
     def scales(self) -> Floats:
@@ -154,14 +158,17 @@ def _generator_order(depth: int, heavy: bool, has_far_values: bool) -> list[int]
     return [0, *order[: depth + 2]]
 
 
-def _bulk(distinct: Floats) -> Floats:
-    """The values, less a tight group at either end that a wide gap parts from the rest."""
-    first, last = len(distinct) // 10, len(distinct) - 1 - len(distinct) // 10
-    spread = distinct[last] - distinct[first]
-    gaps = np.flatnonzero(np.diff(distinct) > spread)
-    below = gaps[(gaps < first) & (distinct[gaps] - distinct[0] < spread)]
-    above = gaps[(gaps >= last) & (distinct[-1] - distinct[gaps + 1] < spread)]
-    return distinct[below.max(initial=-1) + 1 : above.min(initial=len(distinct)) + 1]
+def _bulk(distinct: Floats, counts: Ints) -> Floats:
+    """The values, less a tight group of repeated ones at either end that a wide gap parts from the rest."""
+    tenth = len(distinct) // 10
+    spread = distinct[-1 - tenth] - distinct[tenth]
+
+    def far(values: Floats, counts: Ints) -> int:
+        sizes = 1 + np.flatnonzero(np.abs(np.diff(values[: tenth + 1])) > spread)
+        tight = np.abs(values[sizes - 1] - values[0]) < spread
+        return sizes[tight & (np.cumsum(counts[:tenth])[sizes - 1] > 2 * sizes)].max(initial=0)
+
+    return distinct[far(distinct, counts) : len(distinct) - far(distinct[::-1], counts[::-1])]
 
 
 def _tame_ladder(raw: Floats, count: int, order: list[int], depth: int, heavy: bool) -> Floats:
@@ -179,7 +186,7 @@ def _tame_ladder(raw: Floats, count: int, order: list[int], depth: int, heavy: b
     return rows[np.logical_and.accumulate(tame) | (np.arange(len(rows)) <= heavy)]
 
 
-def _basis(x: Floats, distinct: Floats, depth: int, support: Floats | None, bulk: Floats | None = None) -> NumericBasis:
+def _basis(x: Floats, distinct: Floats, depth: int, support: Floats | None, bulk: Floats | None) -> NumericBasis:
     (centre, scale), low, high = centre_and_scale(x), distinct[0], distinct[-1]
     heavy = bulk is not None or (depth > 3 and np.square(np.square((x - centre) / scale)).mean() > _HEAVY_KURTOSIS)
 
@@ -210,13 +217,10 @@ def numeric_basis(every_row: Floats, units: int) -> NumericBasis:
     x = every_row
     if len(x) > _SHAPE_ROWS:
         x = np.append(x[np.random.default_rng(0).integers(len(x), size=_SHAPE_ROWS)], [x.min(), x.max()])
-    distinct, support = np.unique(x), None
+    (distinct, counts), support = np.unique(x, return_counts=True), None
     depth = min(int(np.clip(2.2 * units ** (1 / 3), 5, _DEEPEST)), len(distinct) - 1)
     if len(distinct) <= min(_FEW_VALUES, max(len(x) // 3, 12)):
         support = distinct if every_row is x else np.unique(every_row)
     # A far mass point, such as a code for "missing", would leave no value or square that fits the other rows.
-    if _LEAST_BULK <= len(bulk := _bulk(distinct)) < len(distinct):
-        far_rows = np.count_nonzero((x < bulk[0]) | (x > bulk[-1]))
-        if far_rows > 2 * (len(distinct) - len(bulk)):
-            return _basis(x, distinct, depth, support, bulk)
-    return _basis(x, distinct, depth, support)
+    bulk = _bulk(distinct, counts)
+    return _basis(x, distinct, depth, support, bulk if len(bulk) < len(distinct) else None)
