@@ -115,7 +115,7 @@ def test_with_few_values_a_jump_cannot_be_told_from_a_curve(dtype):
 
 def test_a_code_at_one_end_leaves_a_real_tail_at_the_other():
     rng = np.random.default_rng(1)
-    x, coded = np.append(np.exp(rng.normal(3, 0.5, 1999)), 200), np.arange(2000) % 10 == 0
+    x, coded = np.append(np.exp(rng.normal(3, 0.5, 1999)), 160), np.arange(2000) % 10 == 0
     curve = np.where(coded, 0, (x / 20) ** 2)
     X = pd.DataFrame({"x": np.where(coded, -99, x), "d": curve / 2 + rng.standard_normal(2000)})
     res = plmstruct.fit(X, X.d + curve + rng.standard_normal(2000))
@@ -140,3 +140,50 @@ def test_a_curve_through_a_written_product_is_the_mean_prediction(product):
     assert res.partial_effect("x", [0, 2]).estimate.diff().iloc[1] == pytest.approx(high - low)
     with pytest.warns(plmstruct.ExtrapolationWarning):
         res.partial_effect("x", [10])
+
+
+def test_a_product_beside_its_parents_still_controls_for_other_slopes():
+    rng = np.random.default_rng(0)
+    x, z = rng.uniform(1, 5, 1500), rng.uniform(1, 3, 1500)
+    confounder = (x * z - 6) ** 2 / 8
+    X = pd.DataFrame({"x": x, "z": z, "d": confounder + rng.standard_normal(1500)})
+    y = X.d + 0.05 * confounder + rng.standard_normal(1500)
+    with_product, without = plmstruct.fit(X.assign(xz=x * z), y), plmstruct.fit(X, y)
+    assert with_product.bse.d == pytest.approx(without.bse.d, rel=0.05)
+    assert with_product.bse.d > 1.1 * with_product.fit_plm(double_selection=False).bse.d
+    assert with_product.bse.xz < 0.1
+
+
+def test_a_redundant_sum_neither_widens_intervals_nor_hides_a_curve():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(rng.exponential(size=(1500, 2)), columns=["a", "b"])
+    y = X.a + 2 * X.b + 0.5 * rng.standard_normal(1500)
+    with pytest.warns(plmstruct.PLMWarning, match="collinear"):
+        pd.testing.assert_series_equal(plmstruct.fit(X.assign(total=X.a + X.b), y).bse, plmstruct.fit(X, y).bse)
+    X = pd.DataFrame({"educ": rng.integers(8, 19, 1500), "exper": rng.integers(0, 41, 1500)})
+    y = 0.1 * X.educ - 0.002 * (X.exper - 20) ** 2 + 0.5 * rng.standard_normal(1500)
+    with pytest.warns(plmstruct.PLMWarning, match="collinear"):
+        assert plmstruct.fit(X.assign(age=X.educ + X.exper + 6), y).nonlinear == ["exper"]
+
+
+def slopes_by_level(levels):
+    rng = np.random.default_rng(0)
+    state, (v, u, e) = rng.integers(0, levels, 4000), rng.standard_normal((3, 4000))
+    product = np.linspace(-1, 1, levels)[state] * v
+    X = pd.DataFrame({"state": pd.Categorical(state), "v": v, "d": product + u})
+    return plmstruct.fit(X, X.d + product + 0.5 * e)
+
+
+def test_fifty_levels_each_get_their_own_slope_and_pooled_levels_are_named():
+    res = slopes_by_level(50)
+    assert res.interactions == [("state", "v")] and abs(res.params.d - 1) < 3 * res.bse.d
+    with pytest.warns(plmstruct.PLMWarning, match="state interacts, but its rarer levels"):
+        slopes_by_level(100)
+
+
+def test_an_average_effect_that_leans_on_a_mass_point_says_so():
+    rng = np.random.default_rng(0)
+    x = np.maximum(rng.standard_normal(1000), 0)
+    res = plmstruct.fit(x, x**2 + 0.5 * rng.standard_normal(1000))
+    with pytest.warns(plmstruct.PLMWarning, match="of the rows have x1 = 0"):
+        assert "average effect leans" in " ".join(str(res.summary()).split())

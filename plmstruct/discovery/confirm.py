@@ -9,9 +9,10 @@ import numpy as np
 from plmstruct.discovery.evidence import Probe, probe
 from plmstruct.discovery.multiplicity import Shares
 from plmstruct.discovery.search import Search
-from plmstruct.sieve.controls import find_controls, holds
+from plmstruct.sieve.controls import find_controls, holds, variance_ratio
 from plmstruct.sieve.dictionary import MAX_ORDER, Model, Term, cliques, connected_groups, edges, members, neighbours
 
+_RESPELLED = 50.0  # inflation of a pattern's variance by its controls
 _DECISIVE = 1e-2  # of alpha
 _SETTLED = 1e-4  # of alpha: evidence that later changes to the model will not overturn
 
@@ -57,21 +58,29 @@ class _Trial:
         Curvature that the model misses leaks into such terms. The search is paid for by the first test, which shows
         that there is a pattern; this one, that it is the claim's, needs no further adjustment.
         """
+        p_value, rivals, inflation = self._given_controls(test, min(max(len(test.term), 2), 3))
+        # Where a column is a sum or ratio of others, their products only spell its curve a longer way.
+        if len(test.term) == 1 and p_value > self.search.alpha and inflation > _RESPELLED:
+            p_value, rivals, _ = self._given_controls(test, 1)
+        return p_value, rivals
+
+    def _given_controls(self, test: Probe, orders: int) -> tuple[float, frozenset[int], float]:
         size, full = test.sizes[test.level - 1], test.fit.extend(test.columns)
         pattern = test.effects[:size] @ test.basis[:size]
         functional = self.search.sample.gram(full.columns[:0], full.columns) @ pattern
-        shelves = self.search.catalogue.shelves[: min(max(len(test.term), 2), 3)]
+        shelves = self.search.catalogue.shelves[:orders]
         controlled, _ = find_controls(
             full, self.null, functional[None], shelves, lambda terms: holds(terms, self.claim)
         )
         if controlled is full:
-            return 0.0, frozenset()
+            return 0.0, frozenset(), 1.0
         given = test.fit.extend(controlled.columns[len(full.columns) :])
         retests = probe(given, [(test.term, len(test.sizes))], test.block_holding)
         dictionary, first = self.search.sample.dictionary, len(full.columns)
         closest = controlled.columns[first + np.abs(controlled.whitener[first:, :first] @ functional).argmax()]
         rivals = frozenset(dictionary.slot_owner[dictionary.factors[closest]].tolist()) - {-1}
-        return min([1.0, *(retest.p_value(1.0) for retest in retests)]), rivals
+        p_value = min([1.0, *(retest.p_value(1.0) for retest in retests)])
+        return p_value, rivals, variance_ratio(full, controlled, functional[None])
 
     def bound(self, shares: Shares) -> float:
         return min((test.bound / self._share(test, shares) for test in self.probes), default=np.inf)

@@ -1,5 +1,7 @@
 """Stage 1 from a design to a verdict."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from plmstruct.data.design import Design
@@ -9,10 +11,12 @@ from plmstruct.discovery.direct import find_directly
 from plmstruct.discovery.hazards import without_wild_rows
 from plmstruct.discovery.search import Search
 from plmstruct.discovery.verdict import Options, Verdict
+from plmstruct.sieve.basis import FactorBasis
 from plmstruct.sieve.dictionary import Dictionary, Model, Term, edges, members
 from plmstruct.sieve.sample import Sample
 
 METHODS = {"adaptive": find_adaptively, "direct": find_directly}
+_HARMLESS_POOLING = 0.02
 
 
 def _variance_shares(search: Search, model: Model, claims: list[Term]) -> dict[Term, float]:
@@ -50,6 +54,15 @@ def _drop_small_effects(search: Search, model: Model, least: float) -> tuple[Mod
         if not small:
             return model, last
         model = search.without(model, min(small, key=small.__getitem__))
+
+
+def _pooling_notes(design: Design, dictionary: Dictionary, model: Model) -> Iterator[str]:
+    for v in sorted(members(model)):
+        if isinstance(basis := dictionary.bases[v], FactorBasis) and basis.pooled > _HARMLESS_POOLING:
+            yield (
+                f"{design.names[v]} interacts, but its rarer levels ({basis.pooled:.0%} of the rows) are pooled with "
+                "the most common one in products, which can bias the estimates. Write the product in a formula."
+            )
 
 
 def discover(design: Design, options: Options) -> tuple[Sample, Verdict]:
@@ -90,7 +103,6 @@ def discover(design: Design, options: Options) -> tuple[Sample, Verdict]:
     reasons |= dict.fromkeys(reasons.keys() - regressors, "derived")
     reasons |= dict.fromkeys(members(finding.model) - members(kept), "min_effect") | dict.fromkeys(placed, "user")
     nonlinear = frozenset(members(kept) | {v for v in options.forced if dictionary.widths[v]})
-    verdict = Verdict(
-        kept, nonlinear, reasons, finding.p_values, shares, determined_by, steps, notes + finding.notes, finding.path
-    )
+    notes += (*finding.notes, *_pooling_notes(design, dictionary, kept))
+    verdict = Verdict(kept, nonlinear, reasons, finding.p_values, shares, determined_by, steps, notes, finding.path)
     return Sample(design, dictionary) if wild else search.sample, verdict

@@ -17,6 +17,7 @@ from plmstruct.sieve.basis import NumericBasis
 from plmstruct.sieve.blocks import Block, split_rows, sum_over
 from plmstruct.sieve.dictionary import multiply_slots
 
+_MASS_POINT, _MASS_POINT_ROWS = 0.04, 10
 _STEP = 1e-4  # in standard deviations
 
 
@@ -74,6 +75,21 @@ class Dependence:
         x = design.values[self.variable]
         weights = (x == x.clip(*self.basis.bulk)) * (1.0 if design.weights is None else design.weights)
         return weights / weights.mean()
+
+    def mass_point_note(self) -> str | None:
+        """For many rows at an end of a continuous variable, where a curve's slope is least sure."""
+        basis, design = self.basis, self.model.sample.design
+        if not isinstance(basis, NumericBasis) or basis.support is not None or not basis.depth:
+            return None
+        x, weights = design.values[self.variable], self._effect_weights()
+        share, end = max((np.average(x == end, weights=weights), end) for end in basis.span)
+        if share < _MASS_POINT or share * design.n < _MASS_POINT_ROWS:
+            return None
+        name = design.names[self.variable]
+        return (
+            f"{share:.0%} of the rows have {name} = {end:g}, so its average effect leans on the slope at that one "
+            f"point, and has no meaning if y jumps there. Compare values with partial_effect({name!r}) instead."
+        )
 
     def average(self, own: Function, weights: Floats | None, sampling: Floats | None = None) -> Floats:
         """The mean over rows of each column with the variable's factor replaced by ``own(x)``, in units of y.

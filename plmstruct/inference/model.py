@@ -1,5 +1,6 @@
 """The identified model, y = x_L'b + h(x_N) + e, and which of its slopes the data can tell."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,7 +9,7 @@ import numpy as np
 from plmstruct.arrays import Floats, Ints
 from plmstruct.discovery.dependence import LEVEL_BESIDE_STEPS
 from plmstruct.discovery.verdict import Options, Verdict
-from plmstruct.sieve.controls import find_controls
+from plmstruct.sieve.controls import find_controls, variance_ratio
 from plmstruct.sieve.dictionary import CONSTANT, Model
 from plmstruct.sieve.growth import refine, room_for
 from plmstruct.sieve.regression import Regression
@@ -16,6 +17,7 @@ from plmstruct.sieve.sample import Sample
 from plmstruct.sieve.scan import Catalogue
 
 _DETERMINED = 1e-4  # share of a column's own variation, below which what h leaves of it is approximation error
+_ENTANGLED = 10.0  # inflation of the variance
 _SEARCHED_FUNCTIONALS = 8
 
 
@@ -30,6 +32,13 @@ def _generous(fit: Regression, verdict: Verdict) -> Model:
         if raised > level and (room := room - len(ladder.between(level, raised))) >= 0:
             model[v,] = raised
     return model
+
+
+def _sources(base: Regression, controlled: Regression) -> set[int]:
+    dictionary = base.sample.dictionary
+    return set(dictionary.slot_owner[dictionary.factors[controlled.columns[len(base.columns) :]]].ravel().tolist()) - {
+        -1
+    }
 
 
 @dataclass(frozen=True)
@@ -54,6 +63,7 @@ class IdentifiedModel:
             for label, column, scale in zip(variable.labels, dictionary.linear([v]), dictionary.bases[v].scales)
         ]
         self.terms = verdict.model
+        self._collinear_with: dict[int, set[int]] = {}  # curves in a dropped sum would rebuild its parts
         derived = {s: verdict.determined_by[s.variable] for s in self.slopes if s.variable in verdict.determined_by}
         for slope, parent in derived.items():
             if parent in verdict.nonlinear:
@@ -91,6 +101,8 @@ class IdentifiedModel:
             loadings = plane.remainder(np.array([slope.column])).overlap[:, 0] @ plane.whitener
             owners = dictionary.slot_owner[plane.columns[np.abs(loadings) > 1e-5]]
             partners = ", ".join(sample.design.names[v] for v in np.unique(owners[owners >= 0]))
+            for v in owners.tolist():
+                self._collinear_with.setdefault(v, set()).add(slope.variable)
             if np.ptp(sample.design.values[slope.variable]) == 0:
                 self._set_aside(slope, "is constant")
             elif partners:
@@ -118,19 +130,21 @@ class IdentifiedModel:
             return self.fit
         return Regression.on(self.sample.pilot(self.options.seed), self.fit.columns)
 
-    def _search_controls(self, variable: int, functionals: Floats, catalogue: Catalogue) -> Regression:
+    def _search_controls(
+        self, variable: int, functionals: Floats, catalogue: Catalogue, avoided: set[int]
+    ) -> Regression:
         verdict, dictionary, fit, terms = self.verdict, self.sample.dictionary, self._pilot_fit, self.terms
         parent = verdict.steps.get(variable, variable)
         barred = np.zeros(len(self.sample.design.variables), dtype=bool)
-        barred[[variable, parent, verdict.determined_by.get(variable, variable)]] = True
+        barred[[variable, parent, verdict.determined_by.get(variable, variable), *avoided]] = True
         # A search would go on until it had rebuilt a step from its parent, so a smooth curve is taken unseen.
         if parent != variable and parent not in self.options.held:
             fit = fit.extend(dictionary.ladder((parent,)).between(terms.get((parent,), 0), LEVEL_BESIDE_STEPS))
         return find_controls(fit, terms, functionals, catalogue.shelves, lambda found: barred[found].max(axis=1))[0]
 
-    def _catalogue(self, excluded: set[int]) -> Catalogue:
+    def _catalogue(self) -> Catalogue:
         # The user's word that a variable is linear holds here too.
-        excluded = excluded | self.options.held | self.verdict.determined_by.keys()
+        excluded = self.options.held | self.verdict.determined_by.keys()
         sources = [v for v in range(len(self.sample.design.variables)) if v not in excluded]
         return Catalogue(
             self.sample.dictionary, sources, budget=min(300, 3_000_000 // self._pilot_fit.sample.n), orders=3
@@ -139,19 +153,25 @@ class IdentifiedModel:
     def controls(self, functionals: dict[int, Floats]) -> dict[int, Ints]:
         """For each variable's estimates, the further columns to control for. None of them involves that variable."""
         base = self._pilot_fit
-        products: set[int] = set()
         searched = {}
         for v, rows in functionals.items():  # of a factor's many levels, the best measured
             precision = np.argsort(np.square(rows @ base.whitener.T).sum(axis=1), kind="stable")
             searched[v] = rows[np.sort(precision[:_SEARCHED_FUNCTIONALS])]
-        while True:
-            catalogue = self._catalogue(products)
-            fits = {v: self._search_controls(v, rows, catalogue) for v, rows in searched.items() if v not in products}
-            # A column that its controls reproduce is a product that the user built. It is then no source of controls.
-            lost = {v for v, fit in fits.items() if _variance_ratio(base, fit, searched[v]) > 1 / _DETERMINED}
-            if not lost:
-                return {v: fits.get(v, base).columns[len(base.columns) :] for v in functionals}
-            products |= lost
+        catalogue = self._catalogue()
+
+        def search(v: int, barred: Iterable[int] = ()) -> tuple[Regression, float]:
+            fit = self._search_controls(v, searched[v], catalogue, {*barred, *self._collinear_with.get(v, ())})
+            return fit, variance_ratio(base, fit, searched[v])
+
+        found = {v: search(v) for v in searched}
+        # A column that its controls reproduce is a product or ratio that the user built. It and its parents then supply
+        # no controls for one another, but still do for everything else.
+        parents = {v: _sources(base, fit) for v, (fit, ratio) in found.items() if ratio > 1 / _DETERMINED}
+        for v in set(parents).union(*parents.values()) & found.keys():
+            if found[v][1] > _ENTANGLED:
+                fit, ratio = search(v, {*parents, *parents.get(v, ())})
+                found[v] = (fit, ratio) if ratio <= 1 / _DETERMINED else (base, 1.0)
+        return {v: fit.columns[len(base.columns) :] for v, (fit, _) in found.items()}
 
     def predict(self, values: Floats) -> Floats:
         return self._level + self.sample.y_scale * self.sample.dictionary.evaluate(
@@ -166,14 +186,3 @@ class IdentifiedModel:
             return sample.y_centre
         rest = sample.dictionary.evaluate(sample.design.values, self.fit.columns, self.fit.coefficients)
         return float(np.average(sample.design.y - sample.y_scale * rest, weights=sample.design.weights))
-
-
-def _variance_ratio(base: Regression, controlled: Regression, functionals: Floats) -> float:
-    """How far controls inflate an estimate's variance; infinite if one of them repeats the model's own columns."""
-    if controlled is base:
-        return 1.0
-    if (base.is_estimable(functionals) & ~controlled.is_estimable(functionals)).any():
-        return np.inf
-    before = np.square(functionals @ base.whitener.T).sum(axis=1)
-    after = np.square(functionals @ controlled.whitener[:, : len(base.columns)].T).sum(axis=1)
-    return float((after / (before + 1e-300)).max(initial=1.0))

@@ -1,7 +1,7 @@
 """What stage 2 returns: the slopes, with predictions and the effects of the nonlinear variables."""
 
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -19,6 +19,13 @@ if TYPE_CHECKING:
 
 _GRID_POINTS = 100
 _HELD = "its curve is held at the nearest end"
+
+
+class AverageEffects(NamedTuple):
+    values: Floats
+    errors: Floats
+    labels: pd.Index
+    notes: list[str]
 
 
 class PLMResults(SlopeResults):
@@ -43,35 +50,33 @@ class PLMResults(SlopeResults):
         return pd.Series(out, index) if isinstance(exog, pd.DataFrame) else out
 
     @cached_property
-    def _average_effects(self) -> tuple[Floats, Floats, pd.Index]:
+    def _average_effects(self) -> AverageEffects:
         identified, variables = self._identified, self._source.variables
         nonlinear = sorted(identified.verdict.nonlinear)
         labels = pd.Index([label for v in nonlinear for label in variables[v].labels], dtype=str)
         if not nonlinear:
-            return np.empty(0), np.empty(0), labels
+            return AverageEffects(np.empty(0), np.empty(0), labels, [])
         owners = np.repeat(nonlinear, [len(variables[v].labels) for v in nonlinear])
-        sampling = np.empty((len(labels), identified.sample.n))
+        sampling, starts = np.empty((len(labels), identified.sample.n)), np.searchsorted(owners, nonlinear)
         with identified.sample.lock, serial_blas():
-            starts = np.searchsorted(owners, nonlinear)
-            functionals = np.vstack(
-                [
-                    Dependence(identified, v, self._source.products).average_effects(sampling[at:])
-                    for v, at in zip(nonlinear, starts)
-                ]
-            )
-            estimable = identified.fit.is_estimable(functionals)
+            dependences = [Dependence(identified, v, self._source.products) for v in nonlinear]
+            functionals = np.vstack([each.average_effects(sampling[at:]) for each, at in zip(dependences, starts)])
+            estimable = identified.fit.is_estimable(functionals) & functionals.any(axis=1)
         found = self._estimate(functionals, owners, sampling)
-        for label in labels[~estimable]:
-            warn(f"{label} has no average effect: it is collinear or absorbed, or has an empty cell with a partner.")
-        return (
-            np.where(estimable, found.values, np.nan),
-            np.where(estimable, np.sqrt(found.covariance.diagonal()), np.nan),
-            labels,
-        )
+        notes = [
+            f"{label} has no average effect: it is collinear or absorbed, or has an empty cell with a partner."
+            for label in labels[~estimable]
+        ]
+        notes += filter(None, (each.mass_point_note() for each in dependences))
+        for note in notes:
+            warn(note)
+        values, errors = np.where(estimable, [found.values, np.sqrt(found.covariance.diagonal())], np.nan)
+        return AverageEffects(values, errors, labels, notes)
 
     def average_effects(self, alpha: float = 0.05) -> pd.DataFrame:
         """For each nonlinear variable, the average derivative; for a dummy or factor level, the average contrast."""
-        return self._table(*self._average_effects, alpha)
+        effects = self._average_effects
+        return self._table(effects.values, effects.errors, effects.labels, alpha)
 
     def partial_effect(self, name: str, grid: Any = None, alpha: float = 0.05) -> pd.DataFrame:
         """The response as one variable moves, averaged over the others, with a pointwise band; indexed by its values.

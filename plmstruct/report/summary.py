@@ -160,9 +160,6 @@ def summarise(results: "PLMResults", alpha: float) -> Summary:
     if len(effects := results.average_effects(alpha)):
         tables.append(_estimates("Average effects of nonlinear variables", effects, results, alpha))
         notes.append("An average effect is the mean derivative, or for a dummy or factor the mean contrast.")
-        notes += [
-            f"No average effect for {label}: it is collinear or absorbed, or has an empty cell with a partner."
-            for label in effects.index[effects["estimate"].isna()]
-        ]
+        notes += results._average_effects.notes
     notes += data_notes(identified) + results.notes
     return Summary("Partially Linear Model Results", model_line(identified, results._source), tables, notes)

@@ -9,8 +9,7 @@ from plmstruct.arrays import Floats, Ints, centre_and_scale
 from plmstruct.kernels import series
 from plmstruct.kernels.gram import whitener_of
 
-_INTERACTING_LEVELS = 25
-_ROWS_TO_INTERACT = 5
+_ROWS_TO_INTERACT = np.repeat([5, 20], [24, 40])  # that a level needs, from the second most common on
 _DEEPEST = 32
 _SHAPE_ROWS = 6_000
 _HEAVY_KURTOSIS = 5.0
@@ -91,6 +90,7 @@ class FactorBasis:
 
     scales: Floats
     contrasts: Floats  # contrasts by levels
+    pooled: float  # the share of rows whose level has no contrast of its own
 
     line = 0
 
@@ -140,11 +140,15 @@ def stack_numeric(bases: Sequence[Basis]) -> tuple[Floats, ...]:
 def factor_basis(codes: Floats, levels: int) -> FactorBasis:
     shares = np.bincount(codes.astype(np.intp), minlength=levels) / len(codes)
     # In products, rare levels and those past the most common are pooled with the most common one.
-    apart = np.argsort(-shares, kind="stable")[1:_INTERACTING_LEVELS]
-    apart = apart[np.round(shares[apart] * len(codes)) >= _ROWS_TO_INTERACT]
+    apart = np.argsort(-shares, kind="stable")[1 : 1 + len(_ROWS_TO_INTERACT)]
+    apart = apart[np.round(shares[apart] * len(codes)) >= _ROWS_TO_INTERACT[: len(apart)]]
     functions = np.vstack([np.ones(levels), apart[:, None] == np.arange(levels)])
     contrasts = _orthonormaliser(functions * shares @ functions.T) @ functions
-    return FactorBasis(np.sqrt(np.maximum(shares[1:], 1 / len(codes))), contrasts[contrasts.any(axis=1)])
+    return FactorBasis(
+        np.sqrt(np.maximum(shares[1:], 1 / len(codes))),
+        contrasts[contrasts.any(axis=1)],
+        1 - shares.max() - shares[apart].sum(),
+    )
 
 
 def _generator_order(depth: int, heavy: bool, has_far_values: bool) -> list[int]:

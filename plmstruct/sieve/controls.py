@@ -57,3 +57,14 @@ def find_controls(
         if fit is before:
             break
     return fit, model
+
+
+def variance_ratio(base: Regression, controlled: Regression, functionals: Floats) -> float:
+    """How far controls inflate an estimate's variance; infinite if one of them repeats the model's own columns."""
+    if controlled is base:
+        return 1.0
+    if (base.is_estimable(functionals) & ~controlled.is_estimable(functionals)).any():
+        return np.inf
+    before = np.square(functionals @ base.whitener.T).sum(axis=1)
+    after = np.square(functionals @ controlled.whitener[:, : len(base.columns)].T).sum(axis=1)
+    return float((after / (before + 1e-300)).max(initial=1.0))

@@ -24,6 +24,7 @@ MAX_ORDER = 5
 CONSTANT, RESPONSE = 0, 1  # the number of both the slot and the column
 CURVE_SIZES = (1, 2, 4, 7, 11, 16, 23, 31)
 _MAX_TERM_COLUMNS = 130
+_MAX_CELLS = 260  # for the first level, which factors make large
 _MAX_CLIQUES = 1000
 _BLOCK_LEVELS = 4
 
@@ -35,6 +36,7 @@ def tensor_pattern(degrees: tuple[tuple[int, ...], ...]) -> tuple[Ints, tuple[in
     for ladder in degrees:
         grown = np.add.outer(totals, np.array(ladder, dtype=int)).ravel()
         affordable = np.cumsum(np.bincount(grown)) <= _MAX_TERM_COLUMNS
+        affordable[:1] = np.count_nonzero(grown == 0) <= _MAX_CELLS
         kept = np.flatnonzero(affordable[grown])
         kept = kept[np.argsort(grown[kept], kind="stable")]
         earlier, position = np.divmod(kept, max(len(ladder), 1))
