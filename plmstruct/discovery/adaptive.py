@@ -23,7 +23,7 @@ def _settle(
     search: Search, model: Model, earlier: dict[Term, Support], proposers: Sequence[Proposer]
 ) -> tuple[Regression, Model, dict[Term, Support], dict[Term, float]]:
     """A model all of whose claims are confirmed, the latest support of each claim tried, and the last screen."""
-    refuted: set[Term] = set()
+    refuted = search.respellings
     fit, model, screened = screen(search, model, refuted)
     for propose in proposers:
         if not fit.is_exact and (proposal := propose(search, fit, model)) != model:

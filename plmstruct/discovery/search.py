@@ -1,5 +1,6 @@
 """What the steps of the search share."""
 
+import itertools
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -35,6 +36,17 @@ class Search:
     @cached_property
     def linear_fit(self) -> Regression:
         return Regression.on(self.sample, np.append(CONSTANT, self.sample.dictionary.linear(self.regressors)))
+
+    @property
+    def respellings(self) -> set[Term]:
+        """Products of a redundant sum with its own parts. They hold the parts' curves, and would hide them."""
+        fit, dictionary, terms = self.linear_fit, self.sample.dictionary, set()
+        for column in fit.columns[~fit.kept].tolist():
+            if dictionary.can_curve(total := int(dictionary.slot_owner[column])):
+                parts = fit.variables_behind(column)
+                subsets = itertools.chain(itertools.combinations(parts, 1), itertools.combinations(parts, 2))
+                terms |= {tuple(sorted((total, *subset))) for subset in subsets}
+        return terms
 
     @property
     def forced_curves(self) -> Model:

@@ -98,10 +98,9 @@ class IdentifiedModel:
         plane = Regression.on(sample, np.concatenate([leading, self._slope_columns()]))
         self._pivots = dict(zip(plane.columns.tolist(), plane.whitener.diagonal()))
         for slope in [slope for slope in self.slopes if not self._pivots[slope.column]]:
-            loadings = plane.remainder(np.array([slope.column])).overlap[:, 0] @ plane.whitener
-            owners = dictionary.slot_owner[plane.columns[np.abs(loadings) > 1e-5]]
-            partners = ", ".join(sample.design.names[v] for v in np.unique(owners[owners >= 0]))
-            for v in owners.tolist():
+            owners = plane.variables_behind(slope.column)
+            partners = ", ".join(sample.design.names[v] for v in owners)
+            for v in owners:
                 self._collinear_with.setdefault(v, set()).add(slope.variable)
             if np.ptp(sample.design.values[slope.variable]) == 0:
                 self._set_aside(slope, "is constant")

@@ -130,6 +130,12 @@ class Regression:
         aliases = self.remainder(self.columns[~self.kept]).overlap.T @ self.whitener
         return np.abs(padded[:, ~self.kept] - padded @ aliases.T).max(axis=1) <= 1e-3 * np.abs(padded).max(axis=1)
 
+    def variables_behind(self, column: int) -> list[int]:
+        """Those whose columns add up to one that the fit has found redundant."""
+        loadings = self.remainder(np.array([column])).overlap[:, 0] @ self.whitener
+        owners = self.sample.dictionary.slot_owner[self.columns[np.abs(loadings) > 1e-5]]
+        return np.unique(owners[owners >= 0]).tolist()
+
     def remainder(self, columns: Ints) -> Remainder:
         gram, first = self.sample.gram(np.append(RESPONSE, self.columns), columns), 1 + len(self.columns)
         own, overlap = gram[:, first:], self.whitener @ gram[:, 1:first].T
