@@ -18,14 +18,15 @@ _LEAST_SHARE = 0.003  # of the residual's variance
 
 def _bin_scores(x: Floats, errors: Floats, clusters: Ints | None) -> tuple[Floats, Floats]:
     """Where each bin of x starts, and the squared z-score of its errors under the larger of two variances."""
-    starts = np.unique(np.sort(x)[:: max(_ROWS_IN_BIN, len(x) // _MOST_BINS)])
-    bins = np.searchsorted(starts, x, side="right") - 1
-    own = errors
+    order = np.argsort(x)
+    x, errors = x[order], errors[order]
+    starts = np.unique(x.searchsorted(x[:: max(_ROWS_IN_BIN, len(x) // _MOST_BINS)]))
+    sizes, own = np.append(starts[1:], len(x)) - starts, errors
     if clusters is not None:
-        cells = compact(clusters * len(starts) + bins)
+        cells = compact(clusters[order] + np.repeat(starts, sizes) * (clusters.max() + 1))
         own = np.bincount(cells, errors)[cells]
-    variances = np.maximum(np.bincount(bins, errors * own), np.bincount(bins) * np.mean(errors**2))
-    return starts, np.bincount(bins, errors) ** 2 / variances
+    variances = np.maximum(np.add.reduceat(errors * own, starts), sizes * (errors @ errors) / len(x))
+    return x[starts], np.add.reduceat(errors, starts) ** 2 / variances
 
 
 def misfit_notes(fit: Regression, variables: tuple[int, ...]) -> Iterator[str]:

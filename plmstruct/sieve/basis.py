@@ -162,17 +162,18 @@ def _generator_order(depth: int, heavy: bool, has_far_values: bool) -> list[int]
     return [0, *order[: depth + 2]]
 
 
-def _bulk(distinct: Floats, counts: Ints) -> Floats:
+def _bulk(distinct: Floats, x: Floats) -> Floats:
     """The values, less a tight group of repeated ones at either end that a wide gap parts from the rest."""
     tenth = len(distinct) // 10
     spread = distinct[-1 - tenth] - distinct[tenth]
 
-    def far(values: Floats, counts: Ints) -> int:
-        sizes = 1 + np.flatnonzero(np.abs(np.diff(values[: tenth + 1])) > spread)
-        tight = np.abs(values[sizes - 1] - values[0]) < spread
-        return sizes[tight & (np.cumsum(counts[:tenth])[sizes - 1] > 2 * sizes)].max(initial=0)
+    def far(outer: Floats) -> int:
+        for size in 1 + (abs(outer[1:] - outer[:-1]) > spread).nonzero()[0]:
+            if abs(outer[size - 1] - outer[0]) < spread and np.isin(x, outer[:size]).sum() > 2 * size:
+                return size
+        return 0
 
-    return distinct[far(distinct, counts) : len(distinct) - far(distinct[::-1], counts[::-1])]
+    return distinct[far(distinct[: tenth + 1]) : len(distinct) - far(distinct[::-1][: tenth + 1])]
 
 
 def _tame_ladder(raw: Floats, count: int, order: list[int], depth: int, heavy: bool) -> Floats:
@@ -221,10 +222,10 @@ def numeric_basis(every_row: Floats, units: int) -> NumericBasis:
     x = every_row
     if len(x) > _SHAPE_ROWS:
         x = np.append(x[np.random.default_rng(0).integers(len(x), size=_SHAPE_ROWS)], [x.min(), x.max()])
-    (distinct, counts), support = np.unique(x, return_counts=True), None
+    distinct, support = np.unique(x), None
     depth = min(int(np.clip(2.2 * units ** (1 / 3), 5, _DEEPEST)), len(distinct) - 1)
     if len(distinct) <= min(_FEW_VALUES, max(len(x) // 3, 12)):
         support = distinct if every_row is x else np.unique(every_row)
     # A far mass point, such as a code for "missing", would leave no value or square that fits the other rows.
-    bulk = _bulk(distinct, counts)
+    bulk = _bulk(distinct, x)
     return _basis(x, distinct, depth, support, bulk if len(bulk) < len(distinct) else None)

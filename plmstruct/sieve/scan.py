@@ -48,7 +48,8 @@ def score_moments(sample: Sample, factors: Ints, residuals: Floats) -> tuple[Flo
         return out
 
     total = sum_over(sample.blocks, sums)
-    return np.nan_to_num(total[:, 0] ** 2 / (total[:, 1] + 1e-30), posinf=0.0), total[:, 1]
+    scores = total[:, 0] ** 2 / (total[:, 1] + 1e-30)
+    return np.where(np.isfinite(scores), scores, 0.0), total[:, 1]
 
 
 @functools.lru_cache(maxsize=32)
