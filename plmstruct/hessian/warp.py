@@ -8,6 +8,7 @@ import numpy as np
 from plmstruct.arrays import Floats, Mask
 
 _SCALES = np.geomspace(1e-3, 3, 12)  # of the interquartile range
+_OFFSETS = np.array([0, 0.01, 0.03, 0.1, 0.2, 0.4])  # of it too: beyond an end, a centre makes the warp a logarithm
 _LEAST_GAIN = 0.08  # in normal log-likelihood for each value
 _LEAST_VALUES, _VALUES = 10, 500
 
@@ -24,7 +25,8 @@ def _most_normal(column: Floats) -> tuple[float, float]:
         standard = (values - choice[0]) / choice[1]
         return np.log(standard.std() / np.arcsinh(standard).std()) - np.log1p(standard**2).mean() / 2
 
-    best = max(itertools.product((values[0], median, values[-1]), _SCALES * (high - low)), key=gain)
+    centres = median, *(values[0] - _OFFSETS * (high - low)), *(values[-1] + _OFFSETS * (high - low))
+    best = max(itertools.product(centres, _SCALES * (high - low)), key=gain)
     return best if gain(best) > _LEAST_GAIN else (0.0, 0.0)
 
 
