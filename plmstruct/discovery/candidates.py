@@ -44,7 +44,8 @@ def best_on_path(search: Search, fit: Regression, model: Model, group: Term) -> 
     best, best_gain, candidate, refit = model, 0.0, dict(model), fit
     for solution in problem.path(problem.grid(_STEPS)[1:]):
         supported = model_of(problem.support(solution), dictionary, _ENTRY_LEVEL)
-        new = {term: level for term, level in supported.items() if term not in candidate.keys() | edges(candidate)}
+        covered = candidate.keys() | edges(candidate)
+        new = {term: level for term, level in supported.items() if term not in covered}
         if len(added := dictionary.columns(new)) > room_for(refit) + refit.df // 8:
             break
         candidate, refit = candidate | new, refit.extend(added)

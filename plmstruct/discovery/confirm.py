@@ -78,7 +78,7 @@ class _Trial:
         retests = probe(given, [(test.term, len(test.sizes))], test.block_holding)
         dictionary, first = self.search.sample.dictionary, len(full.columns)
         closest = controlled.columns[first + np.abs(controlled.whitener[first:, :first] @ functional).argmax()]
-        rivals = frozenset(dictionary.slot_owner[dictionary.factors[closest]].tolist()) - {-1}
+        rivals = frozenset(dictionary.variables_in(closest))
         p_value = min([1.0, *(retest.p_value(1.0) for retest in retests)])
         return p_value, rivals, variance_ratio(full, controlled, functional[None])
 

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 import numpy as np
 
 from plmstruct.discovery.candidates import partial_response
-from plmstruct.discovery.evidence import clusters_for_tests
+from plmstruct.discovery.evidence import first_clusters
 from plmstruct.hessian.problem import Entry
 from plmstruct.hessian.refit import Group
 from plmstruct.hessian.rows import draw_rows, rarity
@@ -30,5 +30,5 @@ def groups_of(fit: Regression, entries: Collection[Entry], seed: int) -> Iterato
         columns, owners = design.linear_columns(group)
         rows = draw_rows(rarity(columns, owners, _LEAST_SHARE), _ROWS, np.random.default_rng(seed))
         part, y = design.take(rows), partial_response(fit, group)[rows] * sample.y_scale
-        clusters = next(iter(clusters_for_tests(part)), None)
+        clusters = first_clusters(part)
         yield Group(columns[:, rows], owners, y, part.weights, clusters, fit.residual[rows], sample.y_scale, seed)

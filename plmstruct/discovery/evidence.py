@@ -30,6 +30,11 @@ def clusters_for_tests(design: Design) -> tuple[Ints, ...]:
     return design.groups or tuple(codes for codes in design.clusters if codes.max() + 1 >= MIN_IMPLIED_CLUSTERS)
 
 
+def first_clusters(design: Design) -> Ints | None:
+    """For steps that can heed only one clustering."""
+    return next(iter(clusters_for_tests(design)), None)
+
+
 def _evened_out(fit: Regression, directions: Floats) -> Floats:
     """Orthonormal directions near these, in which rows of high leverage count for less.
 

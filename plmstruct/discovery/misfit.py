@@ -7,7 +7,7 @@ from scipy import special
 
 from plmstruct.arrays import Floats, Ints
 from plmstruct.data.design import compact
-from plmstruct.discovery.evidence import clusters_for_tests
+from plmstruct.discovery.evidence import first_clusters
 from plmstruct.sieve.regression import Regression
 
 _ROWS = 30_000
@@ -35,7 +35,7 @@ def misfit_notes(fit: Regression, variables: tuple[int, ...]) -> Iterator[str]:
         return
     rows = slice(None) if sample.n <= _ROWS else np.random.default_rng(0).choice(sample.n, _ROWS, replace=False)
     errors = fit.residual[rows] * (1.0 if sample.root_weights is None else sample.root_weights[rows])
-    clusters = next((codes[rows] for codes in clusters_for_tests(design)), None)
+    clusters = None if (codes := first_clusters(design)) is None else codes[rows]
     found = []
     for v in filter(sample.dictionary.can_curve, variables):
         starts, scores = _bin_scores(design.values[v, rows], errors, clusters)

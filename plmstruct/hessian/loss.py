@@ -45,6 +45,9 @@ class Pairs:
         weights = None if self.row_weights is None else self.row_weights[rows]
         return replace(self, points=self.points.take(rows, axis=1), y=self.y[rows], row_weights=weights)
 
+    def on_entries(self, kept: Mask) -> "Pairs":
+        return replace(self, first=self.first[kept], second=self.second[kept])
+
     def chunks(self) -> Iterator[tuple[Floats, Floats, Floats]]:
         """Points, responses and pair weights, for a bounded number of pairs at a time."""
         step = max(_CHUNK_PAIRS // len(self.anchor_y) // max(self.size**2 // 64**2, 1), 1024)  # short enough for Ctrl-C
@@ -98,9 +101,7 @@ class MatrixFreeLoss:
 
     def restricted(self, functions: Mask) -> "Loss":
         """The loss with every Hessian entry outside ``functions`` fixed at zero."""
-        data = self._data
-        entries = functions[len(data.points) :]
-        return cheaper_loss(replace(data, first=data.first[entries], second=data.second[entries]))
+        return cheaper_loss(self._data.on_entries(functions[len(self._data.points) :]))
 
     def _sums(self, parameters: Floats, unit_target: bool = False) -> Floats:
         data = self._data

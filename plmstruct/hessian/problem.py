@@ -135,10 +135,8 @@ class Problem:
 
     def on_entries(self, entries: Collection[Entry]) -> "Problem":
         """The same problem with every other entry of the Hessian fixed at zero."""
-        kept = np.array([entry in entries for entry in self.space.entries], dtype=bool)
-        first, second = self.space.first[kept], self.space.second[kept]
-        space, data = replace(self.space, first=first, second=second), replace(self.data, first=first, second=second)
-        return replace(self, space=space, data=data)
+        data = self.data.on_entries(np.array([entry in entries for entry in self.space.entries], dtype=bool))
+        return replace(self, space=replace(self.space, first=data.first, second=data.second), data=data)
 
     def on_noise(self, signs: Floats) -> "Problem":
         """The same problem with the responses' signs flipped, which leaves no structure."""

@@ -64,8 +64,16 @@ def carriers_of(
         if parent == variable
     }
     regressors = derived | dict(products)
+    known: dict[tuple[str, ...], Function | None] = {}
+
+    def function_of(part: ProductPart) -> Function | None:
+        """A column that multiplies a factor is a part of one product for each level."""
+        if (key := (part.label, *part.inputs)) not in known:
+            known[key] = _as_function(model.sample, variable, part)
+        return known[key]
+
     for slope, functional in zip(model.slopes, model.slope_functionals):
-        parts = [(part, _as_function(model.sample, variable, part)) for part in regressors.get(slope.label, ())]
+        parts = [(part, function_of(part)) for part in regressors.get(slope.label, ())]
         if functions := [function for _, function in parts if function]:
             rest = np.prod([np.ones(design.n), *(part.values for part, function in parts if not function)], axis=0)
             yield Carrier(functional, rest, functions)

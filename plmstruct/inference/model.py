@@ -34,13 +34,6 @@ def _generous(fit: Regression, verdict: Verdict) -> Model:
     return model
 
 
-def _sources(base: Regression, controlled: Regression) -> set[int]:
-    dictionary = base.sample.dictionary
-    return set(dictionary.slot_owner[dictionary.factors[controlled.columns[len(base.columns) :]]].ravel().tolist()) - {
-        -1
-    }
-
-
 @dataclass(frozen=True)
 class Slope:
     label: str
@@ -156,21 +149,21 @@ class IdentifiedModel:
         for v, rows in functionals.items():  # of a factor's many levels, the best measured
             precision = np.argsort(np.square(rows @ base.whitener.T).sum(axis=1), kind="stable")
             searched[v] = rows[np.sort(precision[:_SEARCHED_FUNCTIONALS])]
-        catalogue = self._catalogue()
+        catalogue, sources = self._catalogue(), self.sample.dictionary.variables_in
 
-        def search(v: int, barred: Iterable[int] = ()) -> tuple[Regression, float]:
+        def search(v: int, barred: Iterable[int] = ()) -> tuple[Ints, float]:
             fit = self._search_controls(v, searched[v], catalogue, {*barred, *self._collinear_with.get(v, ())})
-            return fit, variance_ratio(base, fit, searched[v])
+            return fit.columns[len(base.columns) :], variance_ratio(base, fit, searched[v])
 
         found = {v: search(v) for v in searched}
         # A column that its controls reproduce is a product or ratio that the user built. It and its parents then supply
         # no controls for one another, but still do for everything else.
-        parents = {v: _sources(base, fit) for v, (fit, ratio) in found.items() if ratio > 1 / _DETERMINED}
+        parents = {v: sources(added) for v, (added, ratio) in found.items() if ratio > 1 / _DETERMINED}
         for v in set(parents).union(*parents.values()) & found.keys():
             if found[v][1] > _ENTANGLED:
-                fit, ratio = search(v, {*parents, *parents.get(v, ())})
-                found[v] = (fit, ratio) if ratio <= 1 / _DETERMINED else (base, 1.0)
-        return {v: fit.columns[len(base.columns) :] for v, (fit, _) in found.items()}
+                added, ratio = search(v, {*parents, *parents.get(v, ())})
+                found[v] = (added, ratio) if ratio <= 1 / _DETERMINED else (added[:0], 1.0)
+        return {v: added for v, (added, _) in found.items()}
 
     def predict(self, values: Floats) -> Floats:
         return self._level + self.sample.y_scale * self.sample.dictionary.evaluate(

@@ -142,6 +142,9 @@ class Dictionary:
         parts = [self.ladder(term).between(0, level) for term, level in model.items()]
         return np.concatenate([np.empty(0, dtype=np.int64), *parts])
 
+    def variables_in(self, columns: Ints) -> set[int]:
+        return set(self.slot_owner[self.factors[columns]].ravel().tolist()) - {-1}
+
     def needs(self, factors: Ints) -> Ints:
         """How many leading slots of each variable these products read."""
         used = np.flatnonzero(np.bincount(np.maximum(factors.ravel(), 0), minlength=2)[2:]) + 2

@@ -133,8 +133,7 @@ class Regression:
     def variables_behind(self, column: int) -> list[int]:
         """Those whose columns add up to one that the fit has found redundant."""
         loadings = self.remainder(np.array([column])).overlap[:, 0] @ self.whitener
-        owners = self.sample.dictionary.slot_owner[self.columns[np.abs(loadings) > 1e-5]]
-        return np.unique(owners[owners >= 0]).tolist()
+        return sorted(self.sample.dictionary.variables_in(self.columns[np.abs(loadings) > 1e-5]))
 
     def remainder(self, columns: Ints) -> Remainder:
         gram, first = self.sample.gram(np.append(RESPONSE, self.columns), columns), 1 + len(self.columns)
