@@ -2,14 +2,13 @@
 
 import inspect
 from collections import ChainMap
-from dataclasses import replace
 from typing import Any
 
 from plmstruct.data import tables
 from plmstruct.data.design import Design, Source, read_design
 from plmstruct.discovery.stage import METHODS, discover
 from plmstruct.discovery.verdict import Options
-from plmstruct.errors import check_choice, check_count, check_number, listed, position_of, positions_of, warn
+from plmstruct.errors import check_choice, check_count, check_number, positions_of, warn
 from plmstruct.hessian.problem import Tuning, check_size
 from plmstruct.inference.model import IdentifiedModel
 from plmstruct.report.results import StructureResults
@@ -86,16 +85,6 @@ def fit(
     return _fit(design, source, _options(design, linear, nonlinear, alpha, min_effect, method, seed), progress)
 
 
-def _column_names(argument: Any) -> list[str]:
-    """The names in an argument that is one name or a short list of them."""
-    listed = [argument] if isinstance(argument, str) else argument
-    return (
-        list(listed)
-        if isinstance(listed, list | tuple) and len(listed) < 10 and all(isinstance(name, str) for name in listed)
-        else []
-    )
-
-
 def fit_formula(
     formula: str,
     data: Any,
@@ -118,31 +107,19 @@ def fit_formula(
     A product such as ``a:b`` is a regressor held linear. ``weights``, ``groups`` and ``absorb`` may be column names.
     A formula runs as Python code, so never build one from text that you do not trust.
     """
-    from plmstruct.data.formula import Expansion
+    from plmstruct.data.formula import read_formula
 
-    frame = tables.named_frame(data, "data")
-    extras, reserved = {"weights": weights, "groups": groups, "absorb": absorb}, []
-    for argument, value in extras.items():
-        if names := _column_names(value):
-            extras[argument] = frame.iloc[:, [position_of(name, list(frame.columns), argument) for name in names]]
-            reserved += names
     caller = inspect.currentframe().f_back  # type: ignore[union-attr]
     namespace = ChainMap(caller.f_locals, caller.f_globals) if caller else {}
-    expansion = Expansion(formula, frame, namespace, reserved, listed(categorical))
-    y = expansion.evaluate(expansion.response, frame).set_axis(frame.index)
-    X, held, products = expansion.expand(frame)
-    # Spaces do not matter in a name, and `region` stands for `C(region)`.
-    spellings = {name[2:].split(",")[0].removesuffix(")"): name for name in X.columns if name.startswith("C(")}
-    spellings |= {name.replace(" ", ""): name for name in X.columns}
-
-    def spelled(chosen: Any) -> list[str]:
-        return [name if name in X.columns else spellings.get(name.replace(" ", ""), name) for name in listed(chosen)]
-
-    in_products = {part.parent for parts in products.values() for part in parts} - set(X.columns)
-    factors = [name for name in spelled(categorical) if name not in in_products]
-    design, source = read_design(X, y, categorical=factors, missing=missing, **extras)
+    design, source, held, spelled = read_formula(
+        formula,
+        data,
+        namespace,
+        categorical=categorical,
+        weights=weights,
+        groups=groups,
+        absorb=absorb,
+        missing=missing,
+    )
     options = _options(design, spelled(linear) + held, spelled(nonlinear), alpha, min_effect, method, seed)
-    kept = {
-        label: [replace(part, values=part.values[source.kept]) for part in parts] for label, parts in products.items()
-    }
-    return _fit(design, replace(source, expand=expansion, products=kept), options, progress)
+    return _fit(design, source, options, progress)

@@ -4,6 +4,7 @@ MIN_ROWS = 10
 MIN_SPARE_ROWS = 5  # beyond one for each coefficient
 MAX_VARIABLES = 500
 MAX_LINEAR_COLUMNS = 2_000  # a factor counts one for each level but the first
+MAX_CONTROLS = 5_000  # replaces both limits above when there is a treatment
 MAX_LEVELS = 1_000
 MAX_UNDECLARED_LEVELS = 100
 MAX_CELLS = 500_000_000  # rows times linear columns

@@ -107,7 +107,7 @@ def test_unreadable_columns_are_named(curved, column, message):
     [
         (lambda X, y: (X, y[1:]), "299 rows"),
         (lambda X, y: (X, y * 0), "y is constant"),
-        (lambda X, y: (X, np.where(y > 0, "yes", "no")), "y must be numeric"),
+        (lambda X, y: (X, np.resize(["yes", "no", "maybe"], 300)), "y must be numeric"),
         (lambda X, y: (X.assign(y=y), y), "holds the response 'y'"),
         (lambda X, y: (X, "y"), "fit_formula"),
         (lambda X, y: (X, X), "y must be one column"),

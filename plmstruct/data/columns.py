@@ -3,22 +3,38 @@
 import datetime
 import re
 from dataclasses import dataclass
+from string import ascii_lowercase
 from typing import Any
 from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
 from pandas.api import types
+from pandas.io.stata import StataMissingValue
 
 from plmstruct import limits
 from plmstruct.arrays import Floats
+from plmstruct.errors import warn
 
 _DAYS = "date, in days"
+_DURATION = "duration, in days"
 _BLANK = {"", "nan", "<na>", "nat"}
 # Only among numbers: in a factor, "NA" may be a region and "None" an answer.
-_MISSING_NUMBER = _BLANK | {".", "na", "n/a", "#n/a", "null", "none"}
+_MISSING_NUMBER = _BLANK | {".", "na", "n/a", "#n/a", "null", "none"} | {f".{code}" for code in ascii_lowercase}
 _FORMATTED_NUMBER = re.compile(r"[-+\u2212(]?\s*[$€£¥]?\s*-?[\d.,'\s]*\d[\d.,'\s]*[%$€£¥)]?")
-_DATE = re.compile(r"\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}([ T].*)?")
+_MONTH = (
+    r"(jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|sep(t|tember)?|oct(ober)?|(nov|dec)(ember)?)"
+)
+_DAY_OR_YEAR, _BETWEEN = r"\d{1,4}(st|nd|rd|th)?", r"([-/.,'\s]|of\s)*"
+_DATE = re.compile(
+    rf"""((mon|tue|wed|thu|fri|sat|sun)[a-z]*[.,\s]+)?
+    ( \d{{1,4}}[-/.]\d{{1,2}}[-/.]\d{{1,4}}
+    | (19|20)\d\d([-/](0[1-9]|1[0-2])|m\d\d?)
+    | {_DAY_OR_YEAR}{_BETWEEN}{_MONTH}({_BETWEEN}{_DAY_OR_YEAR})?
+    | {_MONTH}({_BETWEEN}{_DAY_OR_YEAR}){{1,2}}
+    )([,\sT:]+(at\s)?\d\d?[:.\d].*)?""",
+    re.IGNORECASE | re.VERBOSE,
+)
 
 
 @dataclass(frozen=True)
@@ -34,6 +50,20 @@ class Variable:
         """Names of its linear columns."""
         return [self.name] if self.levels is None else [f"{self.name}[T.{level}]" for level in self.levels[1:]]
 
+    @property
+    def is_date(self) -> bool:
+        """Whether the values are days since 1970."""
+        return self.reading == _DAYS
+
+    def decode(self, values: Floats) -> Any:
+        """Complete values as the user wrote them: labels, dates (in UTC), durations or numbers."""
+        if self.levels is not None:
+            return pd.Categorical.from_codes(values.astype(int), pd.Index(self.levels, tupleize_cols=False))
+        if self.reading not in (_DAYS, _DURATION):
+            return values
+        microseconds = np.rint(values * 86_400e6).astype(np.int64)
+        return microseconds.view("datetime64[us]" if self.is_date else "timedelta64[us]")
+
     def linear_columns(self, values: Floats) -> Floats:
         """One row for each of ``labels``."""
         if self.levels is None:
@@ -46,6 +76,8 @@ def _distinct(column: pd.Series, name: str) -> tuple[Any, list[Any]]:
     try:
         codes, values = pd.factorize(column, sort=isinstance(column.dtype, pd.CategoricalDtype))
     except TypeError:
+        if (coded := column.map(lambda value: isinstance(value, StataMissingValue))).any():
+            return _distinct(column.mask(coded), name)
         raise TypeError(f"Column {name!r} holds lists or other containers; each cell must be one value.") from None
     return codes, [normalize("NFC", value.strip()) if isinstance(value, str) else value for value in values.tolist()]
 
@@ -84,13 +116,15 @@ def _parse(value: Any) -> float | None:
         return None
 
 
-def _read_objects(column: pd.Series, name: str) -> tuple[Variable, Floats] | None:
+def _read_objects(column: pd.Series, name: str, or_else: str) -> tuple[Variable, Floats] | None:
     """Numbers or dates held as objects or text; ``None`` if the column holds labels."""
     codes, values = _distinct(column, name)
     if values and all(isinstance(value, bool | np.bool_) for value in values):
         return None
     if values and all(isinstance(value, datetime.date) for value in values):
         return Variable(name, _DAYS), _as_days(column)
+    if values and all(isinstance(value, datetime.timedelta) for value in values):
+        return Variable(name, _DURATION), _as_days(pd.to_timedelta(column))
     numbers = [_parse(value) for value in values]
     unread = [value for value, number in zip(values, numbers) if number is None]
     if not unread:
@@ -98,8 +132,7 @@ def _read_objects(column: pd.Series, name: str) -> tuple[Variable, Floats] | Non
         return Variable(name, "numeric, from text" if from_text else "numeric"), _spread(numbers, codes)
     if all(_DATE.fullmatch(str(value)) for value in unread):
         raise ValueError(
-            f"Column {name!r} holds dates as text, such as {unread[0]!r}. Convert it with pd.to_datetime, "
-            "or list it in categorical=."
+            f"Column {name!r} holds dates as text, such as {unread[0]!r}. Convert it with pd.to_datetime{or_else}."
         )
     numeric = [
         bool(_FORMATTED_NUMBER.fullmatch(str(value))) if number is None else number == number
@@ -108,25 +141,29 @@ def _read_objects(column: pd.Series, name: str) -> tuple[Variable, Floats] | Non
     if np.mean(numeric) >= 0.5 or np.nanmean(_spread(numeric, codes)) > 0.5:
         raise ValueError(
             f"Column {name!r} looks numeric but holds {unread[0]!r}, which cannot be read safely as a number. "
-            "Clean it (see decimal=, thousands= and na_values= of pd.read_csv), or list it in categorical=."
+            f"Clean it (see decimal=, thousands= and na_values= of pd.read_csv){or_else}."
         )
     return None
 
 
-def read_quantity(column: pd.Series, name: str) -> tuple[Variable, Floats] | None:
+def read_quantity(column: pd.Series, name: str, or_else: str = "") -> tuple[Variable, Floats] | None:
+    """Numbers, or dates and durations in days; ``None`` for labels. ``or_else`` ends the advice in an error."""
+    if isinstance(column.dtype, np.dtype) and column.dtype.kind in "fiu":
+        return Variable(name), column.to_numpy(float)
     if types.is_complex_dtype(column):
         raise TypeError(f"Column {name!r} holds complex numbers.")
     if types.is_numeric_dtype(column):
         return Variable(name), column.to_numpy(float, na_value=np.nan)
     if column.dtype.kind in "mM" or isinstance(column.dtype, pd.PeriodDtype):
-        return Variable(name, _DAYS), _as_days(column)
-    return _read_objects(column, name)
+        return Variable(name, _DURATION if column.dtype.kind == "m" else _DAYS), _as_days(column)
+    return _read_objects(column, name, or_else)
 
 
 def read_covariate(column: pd.Series, name: str, categorical: bool = False) -> tuple[Variable, Floats]:
     """Values are NaN where missing."""
     declared = categorical or isinstance(column.dtype, pd.CategoricalDtype)
-    if not declared and not types.is_bool_dtype(column) and (quantity := read_quantity(column, name)):
+    may_be_numbers = not declared and column.dtype.kind != "b"
+    if may_be_numbers and (quantity := read_quantity(column, name, ", or list it in categorical=")):
         return quantity
     variable, codes = _read_factor(column, name)
     levels = variable.levels or ()
@@ -162,28 +199,61 @@ def read_numbers(column: pd.Series, name: str) -> Floats:
     raise ValueError(f"{name} must be numeric, but it holds text such as {levels[-1]!r}.")
 
 
+def read_response(column: pd.Series, name: str) -> tuple[Floats, str | None]:
+    """The values and, for booleans or two labels, which become 0 and 1, the label that is coded 1."""
+    declared = isinstance(column.dtype, pd.CategoricalDtype)
+    if not declared and column.dtype.kind != "b" and (quantity := read_quantity(column, name)):
+        return quantity[1], None
+    variable, codes = _read_factor(column, name)
+    levels = variable.levels or ()
+    spellings = [str(level).casefold() for level in levels]
+    if len(levels) == 1:
+        return codes, None
+    if len(set(spellings)) == len(levels) == 2:
+        event = 1 if declared else spellings.index(max(spellings))
+        return (codes if event else 1 - codes), str(levels[event])
+    if quantity := read_quantity(column.astype(object), name):
+        return quantity[1], None
+    shown = ", ".join(map(repr, levels[:4])) + ", ..." * (len(levels) > 4)
+    raise ValueError(f"{name} must be numeric or have two different labels, but it holds {shown}.")
+
+
 def read_labels(column: pd.Series, name: str) -> Floats:
     """Cluster or fixed-effect labels of any type as codes, NaN where missing."""
-    if types.is_numeric_dtype(column):
-        codes = pd.factorize(column)[0]
-        return np.where(codes < 0, np.nan, codes)
-    return _read_factor(column, name)[1]
+    if not types.is_numeric_dtype(column):
+        return _read_factor(column, name)[1]
+    codes, labels = pd.factorize(column)
+    if labels.dtype.kind == "f" and (np.spacing(np.abs(np.asarray(labels))) > 1).any():
+        warn(
+            f"{name} holds floating-point labels too long to be exact, such as {labels.max():.0f}, so different "
+            'labels may have merged. Read them as text or as dtype="Int64".'
+        )
+    return np.where(codes < 0, np.nan, codes)
 
 
-def encode(column: pd.Series, variable: Variable) -> Floats:
-    """New rows of a variable, read as it was for the fit."""
+def read_times(column: pd.Series, name: str) -> Floats:
+    """Numbers in the order of the times, NaN where missing. An ordered category keeps its own order."""
+    exact = column.dtype.kind in "iumM" or getattr(column.dtype, "ordered", False)
+    if not exact:
+        return read_numbers(column, name)
+    codes = pd.factorize(column, sort=True)[0]
+    return np.where(codes < 0, np.nan, codes)
+
+
+def encode(column: pd.Series, variable: Variable, unseen: float | None = None) -> Floats:
+    """New rows of a variable, read as it was for the fit. A new level is an error, or gets the code ``unseen``."""
     if variable.levels is None:
-        if column.dtype.kind == "M" and variable.reading != _DAYS:
+        if column.dtype.kind == "M" and not variable.is_date:
             raise ValueError(f"{variable.name!r} is given as dates, but the model was fitted on numbers.")
         return read_numbers(column, variable.name)
     seen, codes = _read_factor(column, variable.name)
     position = {str(level): j for j, level in enumerate(variable.levels)} | {
         level: j for j, level in enumerate(variable.levels)
     }
-    known = [position.get(level, position.get(str(level))) for level in seen.levels or ()]
+    known = [position.get(level, position.get(str(level), unseen)) for level in seen.levels or ()]
     if None in known:
-        unseen = (seen.levels or ())[known.index(None)]
-        raise ValueError(f"Column {variable.name!r} has the level {unseen!r}, which the fit did not see.")
+        new = (seen.levels or ())[known.index(None)]
+        raise ValueError(f"Column {variable.name!r} has the level {new!r}, which the fit did not see.")
     return _spread(known, np.nan_to_num(codes, nan=-1).astype(int))
 
 

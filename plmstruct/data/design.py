@@ -1,5 +1,6 @@
 """The checked data that every later step reads."""
 
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -9,9 +10,9 @@ import pandas as pd
 
 from plmstruct import limits
 from plmstruct.arrays import Floats, Ints, Mask
-from plmstruct.data import columns, tables
+from plmstruct.data import columns, naming, outcome, tables
 from plmstruct.data.columns import Variable
-from plmstruct.errors import check_choice, positions_of
+from plmstruct.errors import check_choice, position_of, positions_of
 
 _UNITS_IN_SUBSAMPLE = 200
 
@@ -21,9 +22,18 @@ def compact(codes: Any) -> Ints:
     return pd.factorize(codes)[0].astype(np.int64)
 
 
+def ranks(values: Any) -> Ints:
+    """The position of each value among the distinct values, in increasing order."""
+    return np.unique(values, return_inverse=True)[1].astype(np.int64)
+
+
 @dataclass(frozen=True)
 class Design:
-    """Complete rows only. ``values`` is variables by rows; weights are positive with mean one."""
+    """Complete rows only. ``values`` is variables by rows; weights are positive with mean one.
+
+    ``time`` is the rank of each row's time among the distinct times, from 0. ``instruments`` is instruments by rows,
+    with factors as dummies.
+    """
 
     variables: tuple[Variable, ...]
     values: Floats
@@ -31,6 +41,9 @@ class Design:
     weights: Floats | None = None
     groups: tuple[Ints, ...] = ()
     absorb: tuple[Ints, ...] = ()
+    time: Ints | None = None
+    offset: Floats | None = None
+    instruments: Floats | None = None
 
     @property
     def n(self) -> int:
@@ -58,6 +71,9 @@ class Design:
             None if self.weights is None else self.weights[rows] / self.weights[rows].mean(),
             tuple(compact(codes[rows]) for codes in self.groups),
             tuple(compact(codes[rows]) for codes in self.absorb),
+            None if self.time is None else ranks(self.time[rows]),
+            None if self.offset is None else self.offset[rows],
+            None if self.instruments is None else self.instruments.take(rows, axis=1),
         )
 
     def subsample(self, size: int, rng: np.random.Generator) -> "Design":
@@ -93,6 +109,52 @@ class Source:
     by_position: bool
     expand: Callable[[pd.DataFrame], pd.DataFrame] | None = field(default=None, repr=False)
     products: Mapping[str, Sequence[ProductPart]] = field(default_factory=dict)
+    instrument_names: tuple[str, ...] = ()  # one for each row of ``Design.instruments``
+    time_name: str | None = None
+    event: str | None = None  # the label of the response that is coded 1
+    zero_groups: tuple[int, int] = (0, 0)  # absorbed groups dropped for a response stuck at a bound, and their rows
+    inputs: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # the raw columns behind each candidate
+    values: Floats | None = field(default=None, repr=False)  # the design's own array
+    table: pd.DataFrame | None = field(default=None, repr=False)  # a formula's data, on all rows
+
+    def raw(self) -> pd.DataFrame | None:
+        """The columns named in ``inputs``, on the kept rows. Without a formula these are the candidates, decoded."""
+        if self.table is not None:
+            return self.table.loc[self.kept, list(dict.fromkeys(itertools.chain(*self.inputs.values())))]
+        if self.values is None:
+            return None
+        decoded = {variable.name: variable.decode(row) for variable, row in zip(self.variables, self.values)}
+        return pd.DataFrame(decoded, self.index[self.kept])
+
+    def column(self, data: Any, argument: str) -> pd.Series:
+        """One column on the kept rows, where it may have missing values.
+
+        ``data`` is values for all rows or for the kept ones, or a name: of a candidate, an index level, or any column
+        of a formula's table.
+        """
+        if not isinstance(data, str):
+            found = self._on_kept_rows(data, argument)
+            if len(found) != 1:
+                raise ValueError(f"{argument} must be one column; it has {len(found)}.")
+            return found[0].rename(found[0].name if isinstance(found[0].name, str) else argument)
+        table = pd.DataFrame(index=self.index) if self.table is None else self.table
+        candidates = [variable.name for variable in self.variables]
+        if data in table.columns or data not in candidates:
+            position_of(data, [*naming.available(table), *candidates], argument)
+            return naming.look_up(data, table, argument)[self.kept]
+        v = candidates.index(data)
+        assert self.values is not None
+        return pd.Series(self.variables[v].decode(self.values[v]), self.index[self.kept], name=data)
+
+    def _on_kept_rows(self, data: Any, argument: str) -> list[pd.Series]:
+        """Columns that are given for all the user's rows, or for just those kept."""
+        index, found = self.index[self.kept], []
+        for part in data if tables.is_list_of_columns(data, len(index)) else [data]:
+            every_row = len(tables.as_frame(part, argument)) != len(index)
+            blank = pd.DataFrame(index=self.index if every_row else index)
+            for column in tables.Aligner(blank, blank).columns(part, argument):
+                found.append((column[self.kept] if every_row else column).set_axis(index))
+        return found
 
     def encode(self, X: Any) -> tuple[Floats, pd.Index]:
         """New rows as variables by rows, NaN where missing."""
@@ -117,11 +179,9 @@ class Source:
 
     def labels(self, data: Any, argument: str) -> tuple[Ints, ...]:
         """Cluster labels given for all the user's rows, or for just those used."""
-        several = isinstance(data, list | tuple) and len(data) == 2
-        every_row = len(data[0] if several else data) == len(self.index)
-        blank = pd.DataFrame(index=self.index if every_row else self.index[self.kept])
-        read = [columns.read_labels(part, argument) for part in tables.Aligner(blank, blank).columns(data, argument)]
-        read = [codes[self.kept] if every_row else codes for codes in read]
+        if self.table is not None:
+            data = naming.resolve(data, self.table, argument)[0]
+        read = [columns.read_labels(part, argument) for part in self._on_kept_rows(data, argument)]
         if any(np.isnan(codes).any() for codes in read):
             raise ValueError(f"{argument} has missing labels. Pass them to fit(groups=...), which drops those rows.")
         return check_clusters(tuple(map(compact, read)), argument)
@@ -162,8 +222,70 @@ def _without_unused_levels(variable: Variable, codes: Floats) -> Variable:
 def _check_rows(rows: int, given: int, coefficients: int) -> None:
     needed = max(limits.MIN_ROWS, coefficients + limits.MIN_SPARE_ROWS)
     if rows < needed:
-        dropped = f" after dropping {given - rows:,} with missing values or zero weight" if given > rows else ""
+        dropped = f" after dropping {given - rows:,} that are incomplete or carry no information" * (given > rows)
         raise ValueError(f"Too few rows: {rows}{dropped}. With {coefficients} columns, at least {needed} are needed.")
+
+
+def _check_shape(rows: int, width: int, many_controls: bool) -> None:
+    if width == 0 or (width > limits.MAX_VARIABLES and not many_controls):
+        raise ValueError(
+            f"X has {width:,} columns and {rows:,} rows; it needs at least one column, and the limit is "
+            f"{limits.MAX_VARIABLES}, or {limits.MAX_CONTROLS:,} with treatment=. Drop columns, or pass sets of "
+            "dummies as one factor or as absorb=."
+        )
+    tables.check_size(rows, width, many_controls)
+    _check_rows(rows, rows, 1 if many_controls else width)
+
+
+def _read_covariates(frame: pd.DataFrame, categorical: Any, many_controls: bool) -> tuple[list[Variable], Floats]:
+    """The variables, and their values as variables by rows, NaN where missing."""
+    factors = positions_of(categorical, list(frame.columns), "categorical")
+    variables, values = [], np.empty(frame.shape[::-1])
+    for j, (name, column) in enumerate(frame.items()):
+        variable, values[j] = columns.read_covariate(column, name, j in factors)
+        variables.append(variable)
+    tables.check_size(len(frame), sum(len(variable.labels) for variable in variables), many_controls)
+    return variables, values
+
+
+def _keep_in_place(values: Floats, kept: Mask) -> Floats:
+    """``values[:, kept]``, written over ``values`` so that the data are never held twice."""
+    if kept.all():
+        return values
+    packed = values.reshape(-1)[: len(values) * kept.sum()].reshape(len(values), -1)
+    for target, row in zip(packed, values):
+        target[:] = row[kept]
+    return packed
+
+
+def _own_name(column: pd.Series, default: str) -> str:
+    return column.name if isinstance(column.name, str) and column.name else default
+
+
+def _instruments(
+    read: list[tuple[Variable, Floats]], kept: Mask, variables: Sequence[Variable], values: Floats
+) -> tuple[Floats | None, tuple[str, ...]]:
+    """The instruments by kept rows, with factors as dummies, and the name of each."""
+    parts, labels = [], []
+    for instrument, column in read:
+        column = column[kept]
+        instrument = _without_unused_levels(instrument, column)
+        if np.ptp(column) == 0:
+            raise ValueError(f"The instrument {instrument.name!r} is constant.")
+        for variable, row in zip(variables, values):
+            if row[0] == column[0] and np.array_equal(row, column):
+                raise naming.instrument_in_x(instrument.name, variable.name)
+        parts.append(instrument.linear_columns(column))
+        labels += instrument.labels
+    return np.vstack(parts) if parts else None, tuple(labels)
+
+
+def _default_time(variables: Sequence[Variable], values: Floats) -> tuple[Ints | None, str | None]:
+    """The ranks and the name of the first date that has no repeats."""
+    for variable, row in zip(variables, values):
+        if variable.is_date and (order := ranks(row)).max() == len(row) - 1:
+            return order, variable.name
+    return None, None
 
 
 def read_design(
@@ -175,58 +297,99 @@ def read_design(
     groups: Any = None,
     absorb: Any = None,
     missing: str = "drop",
+    time: Any = None,
+    offset: Any = None,
+    instruments: Any = None,
+    family: str = "gaussian",
+    many_controls: bool = False,
 ) -> tuple[Design, Source]:
-    check_choice(missing, ("drop", "raise"), "missing")
-    frame = tables.named_frame(X, "X")
-    if not 0 < frame.shape[1] <= limits.MAX_VARIABLES:
-        raise ValueError(
-            f"X has {frame.shape[1]:,} columns and {len(frame):,} rows; it needs at least one column, and the limit "
-            f"is {limits.MAX_VARIABLES}. Drop columns, or pass sets of dummies as one factor or as absorb=."
-        )
-    tables.check_size(*frame.shape)
-    _check_rows(len(frame), len(frame), frame.shape[1])
-    names, aligner = list(frame.columns), tables.Aligner(X, frame)
-    factors = positions_of(categorical, names, "categorical")
-    covariates = [columns.read_covariate(frame[name], name, j in factors) for j, name in enumerate(names)]
-    width = sum(len(variable.labels) for variable, _ in covariates)
-    tables.check_size(len(frame), width)
+    """The arguments of ``fit`` as checked arrays on the rows that can be used.
 
+    ``time=None`` takes the first date in ``X`` that has no repeats, unless there are clusters; ``False`` takes none.
+    ``many_controls`` lifts the limit on columns, and lets them outnumber the rows.
+    """
+    check_choice(missing, ("drop", "raise"), "missing")
+    check_choice(family, list(outcome.RANGES), "family")
+    frame = tables.named_frame(X, "X")
+    _check_shape(len(frame), frame.shape[1], many_controls)
+    found, values = _read_covariates(frame, categorical, many_controls)
+    aligner = tables.Aligner(X, frame)
     response = aligner.column(y, "y")
-    outcome = columns.read_numbers(response, "y")
-    weight = None if weights is None else columns.read_numbers(aligner.column(weights, "weights"), "weights")
-    labels = {
-        argument: [columns.read_labels(part, argument) for part in aligner.columns(data, argument)]
-        for argument, data in (("groups", groups), ("absorb", absorb))
-        if data is not None
+    y_name = _own_name(response, "y")
+    y_values, event = columns.read_response(response, y_name)
+
+    single, single_names = {}, {}
+    for argument, data, reader in (
+        ("weights", weights, columns.read_numbers),
+        ("offset", offset, columns.read_numbers),
+        ("time", None if time is False else time, columns.read_times),
+    ):
+        if data is not None:
+            column = aligner.column(naming.resolve_in_x(data, frame, argument), argument)
+            single[argument], single_names[argument] = reader(column, argument), _own_name(column, argument)
+    several = {
+        argument: [] if data is None else aligner.columns(naming.resolve_in_x(data, frame, argument), argument)
+        for argument, data in (("groups", groups), ("absorb", absorb), ("instruments", instruments))
     }
-    read = [(f"Column {variable.name!r}", values) for variable, values in covariates] + [("y", outcome)]
-    read += [] if weight is None else [("weights", weight)]
+    labels = {key: [columns.read_labels(part, key) for part in several[key]] for key in ("groups", "absorb")}
+    excluded = []
+    for j, part in enumerate(several["instruments"]):
+        if isinstance(part.name, str) and part.name in frame.columns:
+            raise naming.instrument_in_x(part.name, part.name)
+        excluded.append(columns.read_covariate(part, _own_name(part, f"z{j + 1}")))
+
+    y_label = "y" if y_name == "y" else f"The response {y_name!r}"
+    read = [(f"Column {variable.name!r}", row) for variable, row in zip(found, values)]
+    read += [(y_label, y_values), *single.items()]
     read += [(argument, codes) for argument, parts in labels.items() for codes in parts]
+    read += [(f"The instrument {variable.name!r}", row) for variable, row in excluded]
     complete = kept = _complete_rows(read, missing)
-    if weight is not None:
+    if (weight := single.get("weights")) is not None:
         if (weight < 0).any():
             raise ValueError(f"weights must not be negative; the least is {np.nanmin(weight):g}.")
         kept = complete & (weight > 0)
     _check_rows(int(kept.sum()), len(frame), 1)
+    outcome.check_values(y_values[kept], family, y_label)
+    kept, zero_groups = outcome.informative_rows(y_values, labels["absorb"], kept, family)
 
-    values = np.empty((len(covariates), kept.sum()))
-    for row, (_, column) in zip(values, covariates):
-        row[:] = column if len(row) == len(column) else column[kept]
-    variables = tuple(_without_unused_levels(variable, row) for (variable, _), row in zip(covariates, values))
-    _check_rows(values.shape[1], len(frame), sum(len(variable.labels) for variable in variables))
+    values = _keep_in_place(values, kept)
+    variables = tuple(_without_unused_levels(variable, row) for variable, row in zip(found, values))
+    width = 1 if many_controls else sum(len(variable.labels) for variable in variables)
+    _check_rows(values.shape[1], len(frame), width)
+    order, time_name = (ranks(single["time"][kept]), single_names["time"]) if "time" in single else (None, None)
+    if order is not None and order.max() == 0:
+        raise ValueError("time has only one value.")
+    if time is None and groups is None and absorb is None:
+        order, time_name = _default_time(variables, values)
+    instrument_values, instrument_names = _instruments(excluded, kept, variables, values)
     design = Design(
         variables,
         values,
-        outcome[kept],
+        y_values[kept],
         None if weight is None else weight[kept] / weight[kept].mean(),
-        check_clusters(tuple(compact(codes[kept]) for codes in labels.get("groups", ())), "groups"),
-        tuple(compact(codes[kept]) for codes in labels.get("absorb", ())),
+        check_clusters(tuple(compact(codes[kept]) for codes in labels["groups"]), "groups"),
+        tuple(compact(codes[kept]) for codes in labels["absorb"]),
+        order,
+        single["offset"][kept] if "offset" in single else None,
+        instrument_values,
     )
-    if np.ptp(design.y) == 0:
-        raise ValueError("y is constant: there is nothing to explain.")
     if design.clusters and design.clusters[0].max() == 0:
         raise ValueError("absorb: the first factor has only one level, so there is only one cluster.")
-    name = response.name if isinstance(response.name, str) else "y"
-    if name == response.name and name in names and np.array_equal(values[names.index(name)], design.y):
-        raise ValueError(f"X holds the response {name!r}; drop it from X.")
-    return design, Source(variables, name, aligner.index, kept, int((~complete).sum()), not tables.has_names(X))
+    if y_name == response.name and y_name in design.names:
+        own = values[design.names.index(y_name)]
+        if np.array_equal(own, design.y) or (event is not None and np.array_equal(1 - own, design.y)):
+            raise ValueError(f"X holds the response {y_name!r}; drop it from X.")
+    return design, Source(
+        variables,
+        y_name,
+        aligner.index,
+        kept,
+        incomplete_rows=int((~complete).sum()),
+        by_position=not tables.has_names(X),
+        instrument_names=instrument_names,
+        time_name=time_name,
+        event=event,
+        zero_groups=zero_groups,
+        inputs={name: (name,) for name in design.names},
+        values=values,
+    )

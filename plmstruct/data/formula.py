@@ -1,10 +1,9 @@
-"""A formula as a table of candidate variables. Formulaic parses and evaluates it; factors stay whole."""
+"""A formula and its table as a checked design. Formulaic parses it; factors stay whole."""
 
-import importlib
-import itertools
+import keyword
 import re
-import types
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -12,173 +11,170 @@ import numpy as np
 import pandas as pd
 from formulaic import Formula
 from formulaic.errors import FormulaicError
-from formulaic.transforms import TRANSFORMS
-from formulaic.transforms.contrasts import TreatmentContrasts
-from formulaic.utils.layered_mapping import LayeredMapping
-from formulaic.utils.stateful_transforms import stateful_eval
 
-from plmstruct.data import columns
-from plmstruct.data.columns import Variable
-from plmstruct.data.design import ProductPart
-from plmstruct.errors import position_of
+from plmstruct.data import columns, naming, tables
+from plmstruct.data.design import Design, ProductPart, Source, read_design
+from plmstruct.data.expansion import Expansion, with_outside
+from plmstruct.data.expressions import Expression
+from plmstruct.errors import listed, position_of, warn
 
-# A name in backticks, in Q(), or bare and neither an attribute nor called.
-_OPERAND = re.compile(r"""`([^`]+)`|Q\(['"](.+?)['"]\)|(?<![\w.'"])([^\W\d]\w*)\b(?!\s*\(|\s*=[^=])""")
-_SEES_GAPS = re.compile(r"\b(lag|shift|diff|rolling|[bf]fill|fillna|(is|not)(na|null)|isnan|nan_to_num)\(")
+_QUOTED = re.compile(r"""`[^`]*`|'[^']*'|"[^"]*\"""")
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
+_NO_KEYWORD = "\N{ZERO WIDTH SPACE}"  # formulaic passes a quoted keyword to Python bare, unless it is made another word
 
 
-def _as_factor(data: Any, contrasts: Any = None, *, levels: Any = None, fitting: bool) -> pd.Series:
-    """``C(x)``, with the reference level from ``contr.treatment(level)`` or first in ``levels``."""
-    if contrasts is not None and contrasts is not TreatmentContrasts and not isinstance(contrasts, TreatmentContrasts):
-        raise ValueError("only treatment contrasts are available")
-    factor = pd.Series(data).astype("category")
-    present = list(factor.cat.categories)
-    if levels is not None and (unlisted := [level for level in present if level not in levels]):
-        raise ValueError(f"the level {unlisted[0]!r} is not in levels=")
-    order = list(present if levels is None else levels)
-    base = getattr(contrasts, "base", None)
-    if fitting and isinstance(base, str | int | float) and base not in present:
-        raise ValueError(f"the reference level {base!r} does not occur")
-    return factor.cat.set_categories(sorted(order, key=lambda level: level != base))
+def _parse(formula: str, available: Sequence[str]) -> tuple[str, list[tuple[str, ...]], set[str]]:
+    """The response, the factors of each term, and those factors that are plain names."""
+    if not isinstance(formula, str):
+        raise TypeError(f"formula must be a string; got {type(formula).__name__}.")
+    bare = _QUOTED.sub("", formula)
+    if bare.count("~") > 1 and re.search(r"[\w)]\s*~", bare.partition("~")[2]):
+        raise ValueError(
+            "formula: instruments are not written in the formula. List the treatment among the terms and name the "
+            'rest, as in fit_formula("y ~ d + x", data, treatment="d", instruments="z"); fixed effects go in absorb=.'
+        )
+    safe = re.sub(r"`(\w+)`", lambda name: f"`{name[1]}{_NO_KEYWORD * keyword.iskeyword(name[1])}`", formula)
+    try:
+        parsed = Formula.from_spec(safe, ordering="none", context={"__formulaic_variables_available__": available})
+    except (FormulaicError, SyntaxError) as error:
+        reason = _COLOUR.sub("", str(error)).replace(_NO_KEYWORD, "")
+        for name in (name for name in re.findall(r"\w+", bare) if keyword.iskeyword(name) and name in available):
+            reason = f"the column {name!r} is a Python keyword, so write it in backticks: `{name}`."
+        raise ValueError(f"formula {formula!r} cannot be read: {reason}") from None
+    left, right = getattr(parsed, "lhs", None), getattr(parsed, "rhs", None)
+    if left is None or isinstance(left, tuple) or isinstance(right, tuple) or [len(t.factors) for t in left] != [1]:
+        raise ValueError("formula must be 'y ~ x1 + x2', with one response and no '|'; pass fixed effects as absorb=.")
+    if "1" not in map(str, right or ()):
+        raise ValueError("formula: the constant belongs to h and cannot be removed.")
+    terms = [term.factors for term in (*left, *(right or ())) if str(term) != "1"]
+    texts = [tuple(factor.expr.replace(_NO_KEYWORD, "") for factor in term) for term in terms]
+    plain = {
+        text
+        for term, written in zip(terms, texts)
+        for factor, text in zip(term, written)
+        if factor.eval_method.value == "lookup"
+    }
+    return texts[0][0], list(dict.fromkeys(texts[1:])), plain
 
 
-class Expansion:
-    """Turns a table into a column for each candidate. The first table fixes transforms' state and products' levels."""
+def _outside_columns(formula: str, table: pd.DataFrame, namespace: Mapping[str, Any]) -> dict[str, Any]:
+    """The caller's arrays and Series that the formula uses and that have a value for each row of the table."""
+    found = {}
+    # A name that is indexed, or passed to map(), is a look-up table whatever its length.
+    for name in re.findall(r"(?<![\w.])(?<!map\()[^\W\d]\w*\b(?!\s*[(\[]|\.i?loc)", _QUOTED.sub("", formula)):
+        value = None if name in table.columns else namespace.get(name)
+        if isinstance(value, pd.Series):
+            same = len(value) == len(table) and value.index.is_unique and table.index.isin(value.index).all()
+            if same or value.index.equals(table.index):
+                found[name] = value.copy()
+        elif getattr(value, "shape", None) == (len(table),):
+            found[name] = tables.as_frame(value, name).iloc[:, 0].array.copy()
+    return found
 
-    def __init__(
-        self,
-        formula: str,
-        data: pd.DataFrame,
-        namespace: Mapping[str, Any],
-        reserved: list[str],
-        categorical: list[str],
-    ) -> None:
-        if not isinstance(formula, str):
-            raise TypeError(f"formula must be a string; got {type(formula).__name__}.")
-        try:
-            available = [name for name in data.columns if name not in reserved]
-            parsed = Formula.from_spec(
-                formula, ordering="none", context={"__formulaic_variables_available__": available}
+
+def _spelled(candidates: Sequence[str], chosen: Any) -> list[str]:
+    """Names as the candidates have them: spaces do not matter, and ``region`` stands for ``C(region)``."""
+    spellings = {name[2:].split(",")[0].removesuffix(")"): name for name in candidates if name.startswith("C(")}
+    spellings |= {name.replace(" ", ""): name for name in candidates}
+    return [name if name in candidates else spellings.get(name.replace(" ", ""), name) for name in listed(chosen)]
+
+
+def _check_references(expansion: Expansion, design: Design) -> None:
+    for variable in ({variable.name: variable for variable in design.variables} | expansion.variables).values():
+        expression = expansion.expressions.get(variable.name)
+        wanted = expression and expression.reference
+        if not wanted or not variable.levels or str(wanted.level).strip() == str(variable.levels[0]):
+            continue
+        problem = f"formula: the reference level {wanted.level!r} of {variable.name} does not occur in the rows used"
+        if wanted.by_name and wanted.level != variable.levels[0]:
+            raise ValueError(f"{problem}. Choose another.")
+        if wanted.level != variable.levels[0]:
+            warn(f"{problem}, so the reference is {variable.levels[0]!r}.")
+
+
+def _product_parts(
+    expansion: Expansion, evaluated: Mapping[str, pd.Series], kept: np.ndarray
+) -> dict[str, list[ProductPart]]:
+    encoded = {name: columns.encode(evaluated[name][kept], variable) for name, variable in expansion.variables.items()}
+    return {
+        label: [
+            ProductPart(
+                piece.label,
+                piece.name,
+                None if piece.code is None else (expansion.variables[piece.name].levels or ())[piece.code],
+                list(expansion.inputs(piece.name)),
+                piece.of(encoded[piece.name]),
             )
-        except (FormulaicError, SyntaxError) as error:
-            raise ValueError(f"formula {formula!r} cannot be read: {error}") from None
-        left, right = getattr(parsed, "lhs", None), getattr(parsed, "rhs", None)
-        if (
-            left is None
-            or isinstance(left, tuple)
-            or isinstance(right, tuple)
-            or len(left) != 1
-            or len(left[0].factors) != 1
-        ):
-            raise ValueError(
-                "formula must be 'y ~ x1 + x2', with one response and no '|'; pass fixed effects as absorb=."
-            )
-        if "1" not in map(str, right or ()):
-            raise ValueError("formula: the constant belongs to h and cannot be removed.")
-        self.response = left[0].factors[0].expr
-        self.terms = [tuple(factor.expr for factor in term.factors) for term in right or () if str(term) != "1"]
-        factors = [
-            factor for side in (left, right or ()) for term in side for factor in term.factors if factor.expr != "1"
+            for piece in pieces
         ]
-        self._lookups = {factor.expr for factor in factors if factor.eval_method.value == "lookup"}
-        self._inputs: dict[str, list[str]] = {}
-        self._objects: dict[str, Any] = {}
-        self._modules: dict[str, str] = {}  # by name, so that results can be pickled
-        for factor in factors:
-            if factor.expr in self._lookups:
-                position_of(factor.expr, list(data.columns), "formula")
-            named = [factor.expr] if factor.expr in self._lookups else map("".join, _OPERAND.findall(factor.expr))
-            self._inputs[factor.expr] = [name for name in dict.fromkeys(named) if name in data.columns]
-        for name in namespace.keys() & set(re.findall(r"\w+", formula)) - set(data.columns) - {"C", "I", "Q"}:
-            if isinstance(namespace[name], types.ModuleType):
-                self._modules[name] = namespace[name].__name__
-            elif callable(namespace[name]) or name not in TRANSFORMS:
-                self._objects[name] = namespace[name]
-        self._state: dict[str, Any] = {}
-        self._in_products: dict[str, Variable] = {}
-        self._categorical = categorical
-        self._fitting = True
-
-    def evaluate(self, expression: str, data: pd.DataFrame) -> pd.DataFrame:
-        inputs = self._inputs[expression]
-        if absent := [name for name in inputs if name not in data.columns]:
-            raise ValueError(f"X lacks the column {absent[0]!r}, which the formula uses.")
-        data = data[inputs].reset_index(drop=True)
-        if expression in self._lookups:
-            return data
-        if not expression.startswith("C("):
-            data = pd.DataFrame({name: _as_read(data[name], name) for name in inputs}, data.index)
-        # Most transforms see complete rows only: one NaN would spoil a mean, and NaN > 0 would pass for False.
-        complete = data if _SEES_GAPS.search(expression) else data.dropna()
-        modules = {name: importlib.import_module(module) for name, module in self._modules.items()}
-        layers = (
-            LayeredMapping(dict(complete.items()), name="data"),
-            {"C": partial(_as_factor, fitting=self._fitting)},
-            self._objects,
-            modules,
-            TRANSFORMS,
-        )
-        try:
-            with np.errstate(all="ignore"):
-                value = stateful_eval(
-                    expression, LayeredMapping(*layers), None, self._state.setdefault(expression, {}), None
-                )
-            value = getattr(value, "__wrapped__", value)
-            table = pd.DataFrame(
-                {k: v for k, v in value.items() if k != "__kind__"} if isinstance(value, dict) else value
-            )
-            table = table.set_axis(complete.index).reindex(data.index)
-        except Exception as error:  # a formula runs the user's own code
-            raise ValueError(f"formula: {expression} cannot be evaluated: {error}") from None
-        return table.set_axis(
-            [expression] if table.shape[1] == 1 else [f"{expression}[{key}]" for key in table], axis=1
-        )
-
-    def _factors_of_product(self, term: tuple[str, ...], parts: dict[str, pd.DataFrame]) -> list[list[ProductPart]]:
-        """For each factor of the term, the columns that it contributes."""
-        choices = []
-        for expression in term:
-            options, inputs = [], self._inputs[expression]
-            for name in parts[expression].columns:
-                column = parts[expression][name]
-                if name not in self._in_products:
-                    self._in_products[name] = columns.read_covariate(column, name, name in self._categorical)[0]
-                variable = self._in_products[name]
-                dummies = variable.linear_columns(columns.encode(column, variable))
-                # Without the rest of the product in the model, the reference level needs a column of its own.
-                if variable.levels and set(term) - {expression} not in map(set, self.terms):
-                    every = zip(variable.levels, [1 - dummies.sum(axis=0), *dummies])
-                    options += [ProductPart(f"{name}[{level}]", name, level, inputs, values) for level, values in every]
-                else:
-                    levels = variable.levels[1:] if variable.levels else [None]
-                    named = zip(variable.labels, levels, dummies)
-                    options += [ProductPart(label, name, level, inputs, values) for label, level, values in named]
-            choices.append(options)
-        return choices
-
-    def expand(self, data: pd.DataFrame) -> tuple[pd.DataFrame, list[str], dict[str, Sequence[ProductPart]]]:
-        """The candidates, those of them that are held linear, and what the products are made of."""
-        parts = {expression: self.evaluate(expression, data) for expression in set(itertools.chain(*self.terms))}
-        table: dict[Any, Any] = {}
-        held: list[str] = []
-        products: dict[str, Sequence[ProductPart]] = {}
-        for term in self.terms:
-            if len(term) == 1:
-                table |= dict(parts[term[0]].items())
-                held += list(parts[term[0]].columns) if parts[term[0]].shape[1] > 1 else []
-                continue
-            for pieces in itertools.product(*self._factors_of_product(term, parts)):
-                held.append(label := ":".join(piece.label for piece in pieces))
-                table[label], products[label] = np.prod([piece.values for piece in pieces], axis=0), pieces
-        self._fitting = False
-        return pd.DataFrame(table, pd.RangeIndex(len(data)), copy=False).set_axis(data.index), held, products
-
-    def __call__(self, data: pd.DataFrame) -> pd.DataFrame:
-        return self.expand(data)[0]
+        for label, pieces in expansion.products.items()
+    }
 
 
-def _as_read(column: pd.Series, name: str) -> Any:
-    if isinstance(column.dtype, pd.CategoricalDtype) or column.dtype.kind in "bmM":
-        return column
-    quantity = columns.read_quantity(column, name)
-    return column if quantity is None else quantity[1]
+def read_formula(
+    formula: str,
+    data: Any,
+    namespace: Mapping[str, Any],
+    *,
+    categorical: Any = None,
+    weights: Any = None,
+    groups: Any = None,
+    absorb: Any = None,
+    missing: str = "drop",
+    time: Any = None,
+    offset: Any = None,
+    instruments: Any = None,
+    family: str = "gaussian",
+    many_controls: bool = False,
+) -> tuple[Design, Source, list[str], Callable[[Any], list[str]]]:
+    """``read_design`` for the candidates of a formula, whose options may name columns or index levels of ``data``.
+
+    Also returns the candidates that are held linear, and a function from names as a user spells them to candidates.
+    """
+    table = tables.named_frame(data, "data")
+    given = {"weights": weights, "groups": groups, "absorb": absorb}
+    given |= {"time": time, "offset": offset, "instruments": instruments}
+    resolved = {argument: naming.resolve(value, table, argument) for argument, value in given.items()}
+    reserved = {name for _, used in resolved.values() for name in used}
+    response, terms, plain = _parse(formula, [name for name in table.columns if name not in reserved])
+    outside = _outside_columns(formula, table, namespace)
+    table = with_outside(table, outside)
+    for name in plain - set(table.columns):
+        position_of(name, list(table.columns), "formula")
+
+    def expression(text: str) -> Expression:
+        return Expression(text, text in plain, table.columns, namespace)
+
+    expressions = {text: expression(text) for term in terms for text in term}
+    used = {name for found in expressions.values() for name in found.inputs}
+    expansion = Expansion(terms, expressions, {name: outside[name] for name in outside if name in used})
+    y, evaluated = expression(response)(table), expansion.evaluate(table)
+    expansion.fit(evaluated, _spelled(list(evaluated), categorical), many_controls)
+    candidates, extras = expansion.candidates, {argument: value for argument, (value, _) in resolved.items()}
+    for name in resolved["instruments"][1]:
+        if (candidate := _spelled(candidates, name)[0]) in candidates:
+            raise naming.instrument_in_x(name, candidate)
+    # A name in categorical= may be an instrument, or a column that appears only in products.
+    declared = listed(categorical)
+    if resolved["instruments"][1]:
+        extras["instruments"] = [
+            part.astype("category") if getattr(part, "name", None) in declared else part
+            for part in extras["instruments"]
+        ]
+    elsewhere = (expansion.variables.keys() | set(resolved["instruments"][1])) - set(candidates)
+    factors = [name for name in _spelled(candidates, declared) if name not in elsewhere]
+    read = partial(
+        read_design, y=y, categorical=factors, missing=missing, family=family, many_controls=many_controls, **extras
+    )
+    design, source = read(X=expansion.table(evaluated, table.index))
+    if not source.kept.all() and expansion.drop_unused_levels(evaluated, source.kept):
+        design, source = read(X=expansion.table(evaluated, table.index, unseen=0))
+    _check_references(expansion, design)
+    source = replace(
+        source,
+        expand=expansion,
+        products=_product_parts(expansion, evaluated, source.kept),
+        inputs={name: expansion.inputs(name) for name in design.names},
+        table=table,
+    )
+    return design, source, expansion.held, partial(_spelled, design.names)

@@ -15,14 +15,46 @@ def _is_foreign(data: Any) -> bool:
     return type(data).__module__.partition(".")[0] in ("polars", "pyarrow")
 
 
-def _foreign_column(column: Any) -> pd.Series:
+def _arrow_column(array: Any) -> pd.Series:
+    """An Arrow array, with a dictionary as a category in the same order, and integers exact beside nulls."""
+    import pyarrow as pa
+
+    if pa.types.is_integer(array.type) and array.null_count:
+        return _nullable(array.fill_null(0).to_numpy(zero_copy_only=False), np.asarray(array.is_null()))
+    return array.to_pandas()
+
+
+def _nullable(integers: Any, missing: Any) -> pd.Series:
+    """Floats, which hold NaN, would merge identifiers of more than 15 digits."""
+    return pd.Series(pd.arrays.IntegerArray(np.array(integers), np.array(missing, dtype=bool)))
+
+
+def _polars_column(column: Any) -> pd.Series:
     import narwhals as nw
 
     if column.dtype == nw.Enum:
         return pd.Series(pd.Categorical(column.to_numpy(), categories=column.dtype.categories))
     if column.dtype == nw.Categorical:
         return pd.Series(column.to_list(), dtype="category")
+    if column.dtype in (nw.Int128, nw.UInt128):
+        return pd.Series(column.to_list(), dtype=object)
+    if column.dtype.is_integer() and column.null_count():
+        return _nullable(column.fill_null(0).to_numpy(), column.is_null().to_numpy())
     return pd.Series(column.to_numpy(), copy=False)
+
+
+def _foreign_column(column: Any) -> pd.Series:
+    return _arrow_column(column.to_native()) if column.implementation.is_pyarrow() else _polars_column(column)
+
+
+def _without_arrow(frame: pd.DataFrame) -> pd.DataFrame:
+    """Arrow-backed columns as pandas' own types, which tell categories from numbers and count NaN as missing."""
+    backed = [j for j, dtype in enumerate(frame.dtypes) if isinstance(dtype, pd.ArrowDtype)]
+    if backed:
+        frame = frame.copy(deep=False)
+    for j in backed:
+        frame.isetitem(j, _arrow_column(frame.iloc[:, j].array.__arrow_array__()).array)
+    return frame
 
 
 def _foreign_frame(data: Any, argument: str) -> pd.DataFrame:
@@ -35,20 +67,26 @@ def _foreign_frame(data: Any, argument: str) -> pd.DataFrame:
         return _foreign_column(table).to_frame(table.name or None)
     if isinstance(table, nw.DataFrame):
         return pd.DataFrame({name: _foreign_column(table[name]) for name in table.columns}, copy=False)
-    return data.to_pandas()  # an Arrow array or record batch
+    if hasattr(data, "columns"):  # an Arrow record batch
+        return pd.DataFrame(dict(zip(data.schema.names, map(_arrow_column, data.columns))), copy=False)
+    return _arrow_column(data).to_frame(None)
 
 
 def has_names(data: Any) -> bool:
     return isinstance(data, pd.DataFrame | Mapping) or (_is_foreign(data) and hasattr(data, "columns"))
 
 
+def text_for_values(text: str, argument: str) -> TypeError:
+    return TypeError(f"{argument} must hold the values, not the text {text!r}. fit_formula takes names and formulas.")
+
+
 def _array_frame(data: Any, argument: str) -> pd.DataFrame:
     if isinstance(data, str):
-        raise TypeError(
-            f"{argument} must hold the values, not the text {data!r}. fit_formula takes names and formulas."
-        )
+        raise text_for_values(data, argument)
     if scipy.sparse.issparse(data):
         raise TypeError(f"{argument} is a sparse matrix; pass {argument}.toarray().")
+    if isinstance(data, np.ma.MaskedArray) and data.dtype.kind in "iu":
+        return pd.DataFrame(data.data).convert_dtypes().mask(pd.DataFrame(np.ma.getmaskarray(data)))
     if isinstance(data, np.ma.MaskedArray) or getattr(getattr(data, "dtype", None), "names", None):
         return pd.DataFrame(data)
     array = np.asarray(data, dtype=object if isinstance(data, list | tuple) else None)
@@ -59,14 +97,22 @@ def _array_frame(data: Any, argument: str) -> pd.DataFrame:
 
 def as_frame(data: Any, argument: str) -> pd.DataFrame:
     if isinstance(data, pd.DataFrame):
-        return data
+        return _without_arrow(data)
     if _is_foreign(data):
-        return pd.DataFrame(_foreign_frame(data, argument))
+        return _foreign_frame(data, argument)
     if isinstance(data, Mapping) and all(map(np.isscalar, data.values())):
         return pd.DataFrame([data])
-    if isinstance(data, pd.Series | pd.Index | pd.api.extensions.ExtensionArray | Mapping):
-        return pd.DataFrame(data.to_frame(index=False) if isinstance(data, pd.Index) else data)
+    if isinstance(data, Mapping):
+        return _without_arrow(pd.DataFrame({name: _exact(column, argument) for name, column in data.items()}))
+    if isinstance(data, pd.Series | pd.Index | pd.api.extensions.ExtensionArray):
+        return _without_arrow(data.to_frame(index=False) if isinstance(data, pd.Index) else pd.DataFrame(data))
     return _array_frame(data, argument)
+
+
+def _exact(column: Any, argument: str) -> Any:
+    """One column of a dictionary, in a form that pandas does not turn into floats."""
+    has_gaps = isinstance(column, list | tuple) and any(value is None for value in column)
+    return as_frame(column, argument).iloc[:, 0].array if has_gaps or _is_foreign(column) else column
 
 
 def named_frame(data: Any, argument: str) -> pd.DataFrame:
@@ -84,13 +130,14 @@ def named_frame(data: Any, argument: str) -> pd.DataFrame:
         if copy:
             warn(f"{argument} has more than one column named {name!r}; a later one is called {distinct!r} here.")
         names[distinct] = None
-    return frame.set_axis(list(names), axis=1)
+    return frame.copy(deep=False) if list(names) == list(frame.columns) else frame.set_axis(list(names), axis=1)
 
 
-def check_size(rows: int, columns: int) -> None:
-    if columns > limits.MAX_LINEAR_COLUMNS:
+def check_size(rows: int, columns: int, many_controls: bool = False) -> None:
+    most = limits.MAX_CONTROLS if many_controls else limits.MAX_LINEAR_COLUMNS
+    if columns > most + many_controls:  # the treatment is not a control
         raise ValueError(
-            f"X has {columns:,} columns, counting factor levels; the limit is {limits.MAX_LINEAR_COLUMNS:,}. "
+            f"X has {columns:,} columns, counting factor levels; the limit is {most:,}. "
             "Drop columns, or pass large factors as absorb=."
         )
     if rows * columns > limits.MAX_CELLS:
@@ -125,13 +172,25 @@ class Aligner:
         )
 
     def column(self, data: Any, argument: str) -> pd.Series:
-        frame = self.frame(data, argument)
-        if frame.shape[1] != 1:
-            raise ValueError(f"{argument} must be one column; it has {frame.shape[1]}.")
-        return frame.iloc[:, 0]
+        found = self.columns(data, argument)
+        if len(found) != 1:
+            raise ValueError(f"{argument} must be one column; it has {len(found)}.")
+        return found[0]
 
     def columns(self, data: Any, argument: str) -> list[pd.Series]:
-        """One column, a table, or a list of columns."""
-        if isinstance(data, list | tuple) and 0 < len(data) < limits.MIN_ROWS and hasattr(data[0], "__len__"):
-            return [self.column(part, argument) for part in data]
+        """One column, a table, or a list of those."""
+        if is_list_of_columns(data, len(self.index)):
+            return [column for part in data for column in self.columns(part, argument)]
+        own = isinstance(data, pd.Series) and isinstance(data.dtype, np.dtype)
+        if own and self.indexed and data.index.equals(self.index):  # the usual case, without building a table
+            return [data]
         return [column for _, column in self.frame(data, argument).items()]
+
+
+def is_list_of_columns(data: Any, rows: int) -> bool:
+    """Tells a list of columns, or of their names, from a list with an entry for each row."""
+    if not isinstance(data, list | tuple) or len(data) in (0, rows):
+        return False
+    if len(data) < limits.MIN_ROWS:
+        return hasattr(data[0], "__len__")
+    return any(not isinstance(part, str) and hasattr(part, "__len__") and len(part) == rows for part in data)

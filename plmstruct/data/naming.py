@@ -1,0 +1,86 @@
+"""Arguments that name columns, such as ``absorb=["firm", "sector:year"]``."""
+
+import re
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from plmstruct import limits
+from plmstruct.data import columns, tables
+from plmstruct.errors import position_of
+
+_LABELS = ("groups", "absorb", "cov_kwds['groups']")
+
+
+def available(table: pd.DataFrame) -> list[str]:
+    """The names of the columns, then of the index levels."""
+    return [*table.columns, *(name for name in table.index.names if isinstance(name, str))]
+
+
+def look_up(name: str, table: pd.DataFrame, argument: str) -> pd.Series:
+    """A column, or else an index level."""
+    if position_of(name, available(table), argument) < table.shape[1]:
+        return table[name]
+    return pd.Series(table.index.get_level_values(name), table.index, name=name)
+
+
+def _combinations(parts: list[pd.Series], argument: str) -> pd.Series:
+    """A label for each combination of the parts' labels, missing where any of them is."""
+    codes = pd.DataFrame(np.column_stack([columns.read_labels(part, argument) for part in parts]))
+    return codes.groupby(list(codes.columns), sort=False).ngroup().set_axis(parts[0].index)
+
+
+def _spelled(text: str, table: pd.DataFrame, argument: str) -> list[list[str]]:
+    """The names in each term. Among labels, ``+`` separates terms and ``:`` or ``^`` combines names."""
+    if text in available(table) or argument not in _LABELS:
+        return [[text]]
+    return [[name.strip().strip("`") for name in re.split("[:^]", term)] for term in text.split("+")]
+
+
+def _parts(data: Any, table: pd.DataFrame) -> list[Any]:
+    """The entries of an argument that holds names; none if it holds only values."""
+    if isinstance(data, str):
+        return [data]
+    if not isinstance(data, list | tuple | pd.Index) or len(data) in (0, len(table)):
+        return []
+    is_long = len(data) >= limits.MIN_ROWS  # then it may be labels, with the wrong number of rows
+    if is_long and not (isinstance(data[0], str) and data[0] in available(table)):
+        return []
+    return list(data) if any(isinstance(part, str) for part in data) else []
+
+
+def resolve(data: Any, table: pd.DataFrame, argument: str) -> tuple[Any, list[str]]:
+    """The argument with each name replaced by its values, and the names that it used."""
+    resolved, used = [], []
+    for part in _parts(data, table):
+        if not isinstance(part, str):
+            resolved.append(part)
+            continue
+        for term in _spelled(part, table, argument):
+            found = [look_up(name, table, argument) for name in term]
+            resolved.append(found[0] if len(term) == 1 else _combinations(found, argument))
+            used += term
+    return resolved or data, used
+
+
+def resolve_in_x(data: Any, X: pd.DataFrame, argument: str) -> Any:
+    """Without a formula every column is a candidate, so only ``time`` may name one. Any argument may name a level."""
+    texts = [part for part in _parts(data, X) if isinstance(part, str)]
+    if not texts:
+        return data
+    table = X if argument == "time" else X[[]]
+    for name in (name for text in texts for term in _spelled(text, table, argument) for name in term):
+        if argument == "instruments" and name in X.columns:
+            raise instrument_in_x(name, name)
+        if name not in available(table):
+            raise tables.text_for_values(name, argument)
+    return resolve(data, table, argument)[0]
+
+
+def instrument_in_x(instrument: str, candidate: str) -> ValueError:
+    under = "" if candidate == instrument else f", as {candidate!r}"
+    return ValueError(
+        f"The instrument {instrument!r} is also a covariate{under}. An instrument moves the outcome only through "
+        "the treatment: drop it from the covariates or from instruments=."
+    )
