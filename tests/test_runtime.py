@@ -53,6 +53,38 @@ def test_the_users_blas_limit_is_honoured():
         assert thread_count() == 1
 
 
+def test_overlapping_holds_restore_blas_and_leave_it_free_to_set(tmp_path):
+    body = """
+        from concurrent.futures import ThreadPoolExecutor
+        from threadpoolctl import threadpool_info, threadpool_limits
+        from plmstruct.runtime import serial_blas
+        limits = lambda: {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+        threads, holds = [ThreadPoolExecutor(1), ThreadPoolExecutor(1)], [serial_blas(), serial_blas()]
+        before = limits()
+        for thread, hold in zip(threads, holds):
+            thread.submit(hold.__enter__).result()
+        threads[0].submit(holds[0].__exit__, None, None, None).result()
+        assert threads[1].submit(limits).result() <= {1}
+        threads[1].submit(holds[1].__exit__, None, None, None).result()
+        assert limits() == before
+        with threadpool_limits(1, "blas"):
+            assert limits() <= {1}
+    """
+    run(tmp_path, body, OPENBLAS_NUM_THREADS="2")
+
+
+def test_parallel_kernels_and_progress_bars_leave_the_start_method_open(tmp_path):
+    body = """
+        import multiprocessing
+        work()
+        plmstruct.fit(np.arange(30), np.arange(30), progress=True)
+        multiprocessing.set_start_method("spawn")
+        work()
+        print(multiprocessing.get_start_method(allow_none=True))
+    """
+    assert run(tmp_path, body, OPENBLAS_NUM_THREADS="2").stdout == "spawn\n"
+
+
 @pytest.mark.parametrize("layer", ["default", "workqueue"])
 def test_threads_and_workers_after_a_fit(tmp_path, layer):
     body = """
@@ -68,6 +100,7 @@ def test_threads_and_workers_after_a_fit(tmp_path, layer):
     assert run(tmp_path, body, NUMBA_THREADING_LAYER=layer).stdout == "True\n"
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a path that cannot be created")
 def test_it_works_with_no_writable_cache_and_says_that_it_compiles(tmp_path):
     body = "print(plmstruct.fit(np.arange(30), np.arange(30)).linear)"
     done = run(tmp_path, body, NUMBA_CACHE_LOCATOR_CLASSES="UserProvidedCacheLocator", NUMBA_CACHE_DIR="/dev/null/x")
@@ -83,6 +116,7 @@ def test_other_dtypes_and_layouts_compile_nothing_new(curved):
     assert [len(kernel.signatures) for kernel in kernels] == [1] * len(kernels)
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="sends SIGINT")
 def test_ctrl_c_interrupts_a_fit_and_restores_the_settings(tmp_path):
     body = f"""
         import os, threading, threadpoolctl
@@ -98,6 +132,7 @@ def test_ctrl_c_interrupts_a_fit_and_restores_the_settings(tmp_path):
     assert run(tmp_path, body).stdout == "True\n"
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc and caps the address space")
 def test_requests_past_the_limits_are_refused_under_a_memory_cap(tmp_path):
     body = """
         import resource, pandas as pd

@@ -1,5 +1,6 @@
 """How kernels are compiled, cached and run in parallel."""
 
+import functools
 import multiprocessing
 import os
 import sys
@@ -12,7 +13,7 @@ from typing import Any
 import numba
 from numba.core import event
 
-from plmstruct.runtime import thread_count
+from plmstruct.runtime import start_method_left_open, thread_count
 
 _OPTIONS: dict[str, Any] = {
     "nogil": True,
@@ -31,6 +32,12 @@ def _cached(dispatcher: Any) -> Any:
 
 def kernel(function: Callable[..., Any]) -> Any:
     return _cached(numba.njit(**_OPTIONS)(function))
+
+
+@functools.cache
+def _start_threads() -> None:
+    with start_method_left_open():
+        numba.get_num_threads()
 
 
 class ParallelKernel:
@@ -53,13 +60,19 @@ class ParallelKernel:
         if work < _PARALLEL_WORK or worker or thread_count() == 1 or not self._lock.acquire(blocking=False):
             self.serial(*arguments)
             return
+        try:
+            _start_threads()
+            self._in_parallel(arguments)
+        finally:
+            self._lock.release()
+
+    def _in_parallel(self, arguments: tuple[Any, ...]) -> None:
         users_threads = numba.get_num_threads()
         try:
             numba.set_num_threads(thread_count())
             self.parallel(*arguments)
         finally:
             numba.set_num_threads(users_threads)
-            self._lock.release()
 
 
 class _CompileNotice(event.Listener):
