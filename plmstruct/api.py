@@ -68,9 +68,9 @@ def fit(
     categorical : columns to read as factors. Category, boolean and text columns always are.
     alpha : the chance, in large samples, of calling any linear variable nonlinear.
     min_effect : share of the variance of ``y`` below which curvature is reported but left out of the model.
-    weights : sampling weights; their scale does not matter.
-    groups : cluster labels, one column or two.
-    absorb : fixed-effect labels, one column or several.
+    weights : sampling weights; their scale does not matter. They are not frequency weights: a row counts once.
+    groups : cluster labels. Two columns mean two-way clustering, not strata and sampling units.
+    absorb : fixed-effect labels, one column or several. Like ``groups``, it may name levels of the index of ``X``.
     missing : ``"drop"`` or ``"raise"``.
     method : ``"adaptive"``, or ``"direct"`` for the He-Wang objective on all the variables at once.
     seed : for subsamples and splits; the same call gives the same answer.
@@ -104,7 +104,8 @@ def fit_formula(
 ) -> StructureResults:
     """``fit`` with the candidates listed in a formula, such as ``"lwage ~ educ + log(exper) + C(region)"``.
 
-    A product such as ``a:b`` is a regressor held linear. ``weights``, ``groups`` and ``absorb`` may be column names.
+    A product such as ``a:b`` is a regressor held linear. ``weights``, ``groups`` and ``absorb`` may name columns or
+    index levels; ``absorb="sector:year"`` has an effect for each combination.
     A formula runs as Python code, so never build one from text that you do not trust.
     """
     from plmstruct.data.formula import read_formula

@@ -19,8 +19,15 @@ from plmstruct.data.expressions import Expression
 from plmstruct.errors import listed, position_of, warn
 
 _QUOTED = re.compile(r"""`[^`]*`|'[^']*'|"[^"]*\"""")
+_POWER_OF_ONE_NAME = re.compile(r"([^\W\d]\w*)\s*(?:\^|\*\*)\s*(\d+)")
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _NO_KEYWORD = "\N{ZERO WIDTH SPACE}"  # formulaic passes a quoted keyword to Python bare, unless it is made another word
+
+
+def _without_brackets(text: str) -> str:
+    """``text`` less everything in brackets, however nested."""
+    shorter = re.sub(r"\([^()]*\)|\{[^{}]*\}", "#", text)
+    return text if shorter == text else _without_brackets(shorter)
 
 
 def _parse(formula: str, available: Sequence[str]) -> tuple[str, list[tuple[str, ...]], set[str]]:
@@ -33,6 +40,8 @@ def _parse(formula: str, available: Sequence[str]) -> tuple[str, list[tuple[str,
             "formula: instruments are not written in the formula. List the treatment among the terms and name the "
             'rest, as in fit_formula("y ~ d + x", data, treatment="d", instruments="z"); fixed effects go in absorb=.'
         )
+    if power := _POWER_OF_ONE_NAME.search(_without_brackets(bare)):
+        warn(f"formula: {power[0]} means {power[1]} crossed with itself. A power is I({power[1]}**{power[2]}).")
     safe = re.sub(r"`(\w+)`", lambda name: f"`{name[1]}{_NO_KEYWORD * keyword.iskeyword(name[1])}`", formula)
     try:
         parsed = Formula.from_spec(safe, ordering="none", context={"__formulaic_variables_available__": available})
