@@ -96,7 +96,7 @@ def test_products_ratios_and_centred_products(n, store):
     made = {"a": a, "b": b, "c": c, "ab": (a - 3) * (b - 2), "ratio": a / c, "dc": d * c, "sum": a + b}
     made["noisy"] = b * c + 0.02 * rng.normal(size=n)
     found = relations_of(**{name: store(values) for name, values in made.items()}, d=d, p=level == 0, q=level == 1)
-    assert found.products == ((0, 1, 3), (2, 4, 0), (2, 8, 5))
+    assert found == Relations(products=((0, 1, 3), (2, 4, 0), (2, 8, 5)))
     assert found.relatives(0) == {1, 2, 3, 4} and not found.relatives(7)
 
 
@@ -150,6 +150,31 @@ def test_means_lags_and_cut_dummies_stay_as_fitted(table):
     np.testing.assert_allclose(moved[1], design.values[1, :50] + design.values[-1, :50])
     np.testing.assert_array_equal(moved[2:], design.values[2:, :50])
     assert mover.followers(0) == [1]
+
+
+@pytest.mark.parametrize(
+    "term, slope",
+    [
+        ("I(x * lag(z))", lambda t: t.z.shift()),
+        ("I(z * (x - x.groupby(g).transform('mean')))", lambda t: t.z),
+        ("I(z * center(x / x.max()))", lambda t: t.z / t.x.max()),
+    ],
+)
+def test_a_term_that_looks_at_other_rows_still_follows(table, term, slope):
+    design, source, mover = mover_of(f"y ~ x + {term}", table)
+    rows = np.array([4, 4, 100])
+    change = mover.moved(0, rows, design.values[0, rows] + 1)[1] - design.values[1, rows]
+    np.testing.assert_allclose(change, slope(table)[source.kept].iloc[rows])
+
+
+def test_a_basis_that_is_rebuilt_on_each_table_follows_by_interpolation(table):
+    def halves(x):
+        return np.column_stack([np.minimum(x, x.median()), np.maximum(x, x.median())])
+
+    design, source, _, _ = read_formula("y ~ x + z:halves(x)", table, {"halves": halves})
+    mover = Mover(design, source, find_relations(design))
+    x, z, rows = design.values[0], table.z[source.kept].to_numpy(), np.argsort(design.values[0])[:5]
+    np.testing.assert_allclose(mover.moved(0, rows, x[rows] + 0.5)[1], (z * (x + 0.5))[rows], rtol=1e-4)
 
 
 def test_a_square_of_both_signs_does_not_move_its_input(table):

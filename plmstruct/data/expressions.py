@@ -5,7 +5,8 @@ import copy
 import importlib
 import re
 import types
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,10 +17,12 @@ from formulaic.transforms.contrasts import TreatmentContrasts
 from formulaic.utils.layered_mapping import LayeredMapping
 from formulaic.utils.stateful_transforms import stateful_eval
 
+from plmstruct.arrays import Ints
 from plmstruct.data import columns
 
 _QUOTED_NAME = re.compile(r"""`([^`]+)`|\bQ\(['"](.+?)['"]\)""")
 _SEES_GAPS = re.compile(r"\b(lag|shift|diff|rolling|[bf]fill|fillna|(is|not)(na|null)|isnan|nan_to_num)\(")
+_TRIAL_ROWS = 50
 _POWER = "^ is not a power in Python: write **, as in I(x**2)"
 
 
@@ -49,6 +52,28 @@ class _Rewriter(ast.NodeTransformer):
         if earlier:
             node.func = ast.parse(f"({ast.unparse(node.func)}, {earlier})[0]", mode="eval").body
         return node
+
+
+class _Pinner(ast.NodeTransformer):
+    """Replaces calls, attributes and subscripts, innermost first, by the name that ``pin`` gives their code, if any."""
+
+    def __init__(self, pin: Callable[[str], str | None]) -> None:
+        self.pin = pin
+
+    def visit(self, node: ast.AST) -> ast.AST:
+        if isinstance(node, ast.Lambda | ast.ListComp | ast.GeneratorExp):  # these bind names of their own
+            return node
+        self.generic_visit(node)
+        name = self.pin(ast.unparse(node)) if isinstance(node, ast.Call | ast.Attribute | ast.Subscript) else None
+        return ast.Name(name, ast.Load()) if name else node
+
+
+def _same(first: pd.DataFrame, second: pd.DataFrame) -> bool:
+    """Whether two tables hold the same values by position, up to floating-point error."""
+    left, right = first.to_numpy(), second.to_numpy()
+    if left.shape == right.shape and left.dtype.kind == right.dtype.kind == "f":
+        return np.allclose(left, right, rtol=1e-9, atol=0, equal_nan=True)
+    return pd.DataFrame(left, dtype=object).equals(pd.DataFrame(right, dtype=object))
 
 
 class Expression:
@@ -99,21 +124,25 @@ class Expression:
             raise ValueError(f"X lacks the column {absent[0]!r}, which the formula uses.")
         if self.is_column:
             return data[self.text].to_frame()
-        read = pd.DataFrame({name: self._as_read(data[name], name) for name in self.inputs}, data.index)
-        # Most transforms see complete rows only: one NaN would spoil a mean, and NaN > 0 would pass for False.
-        rows = np.arange(len(read)) if _SEES_GAPS.search(self.text) else np.flatnonzero(read.notna().all(axis=1))
-        complete = read if len(rows) == len(read) else read.iloc[rows]
+        complete, rows = self._read(data)
         try:
             table = self._as_table(self._evaluate(self._code, complete, self._state), complete.index)
         except Exception as error:  # a formula runs the user's own code
             hint = f" ({_POWER})" * ("^" in self.text)
             raise ValueError(f"formula: {self.text} cannot be evaluated: {error}{hint}") from None
         self._fitted = True
-        if len(rows) < len(read):
-            table = table.set_axis(rows).reindex(range(len(read)))
+        if len(rows) < len(data):
+            table = table.set_axis(rows).reindex(range(len(data)))
         table.index = data.index
         table.columns = [self.text] if table.shape[1] == 1 else [f"{self.text}[{key}]" for key in table]
         return table
+
+    def _read(self, data: pd.DataFrame) -> tuple[pd.DataFrame, Ints]:
+        """The inputs on the rows that the expression sees, and the positions of those rows."""
+        read = pd.DataFrame({name: self._as_read(data[name], name) for name in self.inputs}, data.index)
+        # Most transforms see complete rows only: one NaN would spoil a mean, and NaN > 0 would pass for False.
+        rows = np.arange(len(read)) if _SEES_GAPS.search(self.text) else np.flatnonzero(read.notna().all(axis=1))
+        return read if len(rows) == len(read) else read.iloc[rows], rows
 
     def _as_read(self, column: pd.Series, name: str) -> Any:
         """Numbers as floats, so that small integers do not overflow and text that holds numbers can be used."""
@@ -175,24 +204,50 @@ class Expression:
         self.reference = Reference(base, by_name=base is getattr(contrasts, "base", None))
         return factor.cat.set_categories(sorted(order, key=lambda level: level != base))
 
-    def with_summaries_of(self, data: pd.DataFrame) -> "Expression":
-        """A copy in which each call that reduces columns to one number, such as ``x.mean()``, keeps its value here."""
+    def row_by_row(self, data: pd.DataFrame) -> tuple["Expression", dict[str, Any]]:
+        """A copy that reads each row alone, and the further input columns that it needs, on the rows of ``data``.
+
+        Whatever looks at other rows, such as ``x.mean()`` or ``lag(z)``, keeps the value that it has on ``data``.
+        """
         if self.is_column:
-            return self
-        read = pd.DataFrame({name: self._as_read(data[name], name) for name in self.inputs}, data.index).dropna()
-        pinned = copy.copy(self)
-        pinned._objects, pinned._state = dict(self._objects), copy.deepcopy(self._state)
-        for node in ast.walk(ast.parse(self._code, mode="eval").body):
-            if not isinstance(node, ast.Call) or (call := ast.unparse(node)) == self._code:
-                continue
+            return self, {}
+        read, rows = self._read(data)
+        trial, added = np.random.default_rng(0).integers(len(read), size=_TRIAL_ROWS), {}
+        pinned, whole = copy.copy(self), []
+        pinned._objects, pinned._aliases = dict(self._objects), dict(self._aliases)
+
+        def pin(code: str) -> str | None:
+            name, state = "_pinned_" + f"{self.text} {code}".encode().hex(), dict[str, Any]()
             try:
-                value = self._evaluate(call, read, {})
-            except Exception:  # a call that makes sense only in its place, inside a lambda for one
-                continue
-            if np.isscalar(value):
-                name = f"_summary_{len(pinned._objects)}"
-                pinned._objects[name], pinned._code = value, pinned._code.replace(call, name)
-        if pinned._code != self._code:  # formulaic files a transform's state under the text of its call
-            pinned._state = {}
-            pinned(data)
-        return pinned
+                value = pinned._evaluate(code, read, state)
+                if np.isscalar(value):
+                    pinned._objects[name] = value
+                    return name
+                if not isinstance(value, pd.Series | pd.Index | np.ndarray | dict | pd.DataFrame):
+                    return None
+                table = self._as_table(value, read.index)
+            except Exception:  # a look-up table, say, whose rows are not those of the data
+                return None
+            with suppress(Exception):  # failing on a few rows is one way of looking at the others
+                few = read.iloc[trial].reset_index(drop=True)
+                if _same(table.iloc[trial], self._as_table(pinned._evaluate(code, few, state), few.index)):
+                    return None
+            if table.shape[1] > 1:
+                whole.append(code)
+                return None
+            column = table.iloc[:, 0]
+            read[name], added[name] = column.array, column.set_axis(rows).reindex(range(len(data))).array
+            pinned._aliases[name] = name
+            return name
+
+        tree = _Pinner(pin).visit(ast.parse(self._code, mode="eval"))
+        if whole:  # several columns that each look at other rows: no input can move them
+            pinned.inputs = ()
+            return pinned, {}
+        if (code := ast.unparse(tree)) == self._code:
+            return self, {}
+        left = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
+        pinned._aliases = {alias: name for alias, name in pinned._aliases.items() if alias in left}
+        pinned._code, pinned.inputs, pinned._state = code, tuple(dict.fromkeys(pinned._aliases.values())), {}
+        pinned(data.assign(**added))  # formulaic files a transform's state under the text of its call
+        return pinned, added

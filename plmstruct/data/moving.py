@@ -18,8 +18,6 @@ if TYPE_CHECKING:  # formulaic is imported only for formulas
     from plmstruct.data.expansion import Expansion
     from plmstruct.data.expressions import Expression
 
-_TRIAL_ROWS = 50
-
 
 @dataclass(frozen=True)
 class _Plan:
@@ -98,16 +96,15 @@ class _Formula:
 
     def __init__(self, design: Design, source: Source, relations: Relations, expansion: "Expansion") -> None:
         assert source.table is not None
-        self.design, self.expansion, self.table = design, expansion, source.table
-        self.rows = np.flatnonzero(source.kept)
+        self.design, self.expansion = design, expansion
         self.raw = cast(pd.DataFrame, source.raw())
         self.variables = {variable.name: variable for variable in design.variables} | expansion.variables
         self.fixed = {design.variables[v].name for v in relations.cut_from}
         self.observed = dict(zip(design.names, design.values))
         for name, variable in expansion.variables.items():
             if name not in self.observed:
-                column = expansion.expressions[expansion.expression_of[name]](self.table)[name]
-                self.observed[name] = columns.encode(column.iloc[self.rows], variable)
+                column = expansion.expressions[expansion.expression_of[name]](source.table)[name]
+                self.observed[name] = columns.encode(column[source.kept], variable)
         self.numbers = {name: found for name, column in self.raw.items() if (found := _as_numbers(column, name))}
         # Raw columns and parts that are no candidates may be functions of a candidate too.
         hidden = {name: values for name, (_, values) in self.numbers.items()} | self.observed
@@ -116,22 +113,11 @@ class _Formula:
         if len(self.names) > len(design.variables):
             levels = [len(self.variables[name].levels or ()) if name in self.variables else 0 for name in self.names]
             self.parent = find_functions(np.array([hidden[name] for name in self.names]), np.array(levels))[0]
-        self.by_row: dict[str, Expression | None] = {}
-
-    def _row_by_row(self, text: str) -> "Expression | None":
-        """The expression, if each row's value depends on that row alone once summaries such as means are fixed."""
-        if text not in self.by_row:
-            expression = self.expansion.expressions[text].with_summaries_of(self.table)
-            trial = np.random.default_rng(0).integers(self.design.n, size=_TRIAL_ROWS)
-            try:
-                same = all(
-                    np.allclose(columns.encode(column, self.variables[name]), self.observed[name][trial], atol=0)
-                    for name, column in expression(self.raw.iloc[trial]).items()
-                )
-            except ValueError:
-                same = False
-            self.by_row[text] = expression if same else None
-        return self.by_row[text]
+        self.expressions: dict[str, Expression] = {}
+        self.inputs = {name: column.array for name, column in self.raw.items()}
+        for text, expression in expansion.expressions.items():
+            self.expressions[text], added = expression.row_by_row(source.table)
+            self.inputs |= {name: column[source.kept] for name, column in added.items()}
 
     def _inverse(self, v: int, name: str) -> Callable[[Floats], Any] | None:
         """The raw column ``name`` as a function of the candidate computed from it, if it is one."""
@@ -153,9 +139,9 @@ class _Formula:
         expansion, own, x = self.expansion, self.names[v], self.design.values[v]
         raw: dict[str, Callable[[Floats], Any]] = {}
         roots = {v}
-        if own in expansion.expressions and len(inputs := expansion.inputs(own)) == 1:
-            shared = any(inputs[0] in other.inputs for text, other in expansion.expressions.items() if text != own)
-            if shared and self._row_by_row(own) and (inverse := self._inverse(v, inputs[0])):
+        if own in self.expressions and len(inputs := self.expressions[own].inputs) == 1 and inputs[0] in self.raw:
+            shared = any(inputs[0] in other.inputs for text, other in self.expressions.items() if text != own)
+            if shared and (inverse := self._inverse(v, inputs[0])):
                 raw[inputs[0]] = inverse
                 roots |= {self.names.index(inputs[0])} if inputs[0] in self.names else set()
         children = [self.names[b] for b, a in self.parent.items() if a in roots and b != v]
@@ -164,9 +150,8 @@ class _Formula:
                 raw[name] = partial(_decoded, self.numbers[name][0], Interpolant(x, self.numbers[name][1]))
         expressions, evaluated = {}, set()
         for name, text in expansion.expression_of.items():
-            follows = name != own and name not in self.fixed and raw.keys() & set(expansion.expressions[text].inputs)
-            if follows and (expression := self._row_by_row(text)):
-                expressions[text] = expression
+            if name != own and name not in self.fixed and raw.keys() & set(self.expressions[text].inputs):
+                expressions[text] = self.expressions[text]
                 evaluated.add(name)
         rest = [name for name in children if name in expansion.expression_of and name not in evaluated]
         moving = {own, *evaluated, *rest}
@@ -182,7 +167,7 @@ class _Formula:
         """The parts that follow; NaN where the formula has no value, or gives a level that the fit did not see."""
         moved = {name: function(new) for name, function in plan.raw.items()}
         inputs = {name for expression in plan.expressions.values() for name in expression.inputs}
-        table = pd.DataFrame({name: moved[name] if name in moved else self.raw[name].array[rows] for name in inputs})
+        table = pd.DataFrame({name: moved[name] if name in moved else self.inputs[name][rows] for name in inputs})
         return {
             name: columns.encode(column, self.variables[name], unseen=np.nan)
             for expression in plan.expressions.values()

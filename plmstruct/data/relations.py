@@ -196,4 +196,7 @@ def find_relations(design: Design) -> Relations:
     factor_levels = np.array([len(variable.levels or ()) for variable in design.variables])
     sample = _sample(values)
     parent, cut_from = find_functions(values, factor_levels, sample)
-    return Relations(parent, cut_from, find_products(values, *sample, np.flatnonzero(factor_levels <= 2)))
+    products = find_products(values, *sample, np.flatnonzero(factor_levels <= 2))
+    # A dummy can be read off its product with a positive variable, but is the source of that product, not a cut of it.
+    factors = {(factor, c) for a, b, c in products for factor in (a, b)}
+    return Relations(parent, dict(sorted(cut_from.items() - factors)), products)
