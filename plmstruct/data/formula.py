@@ -184,6 +184,6 @@ def read_formula(
         expand=expansion,
         products=_product_parts(expansion, evaluated, source.kept),
         inputs={name: expansion.inputs(name) for name in design.names},
-        table=table,
+        table=table.assign(),  # safe from later edits: a copy under pandas 2, and copy-on-write under pandas 3
     )
     return design, source, expansion.held, partial(_spelled, design.names)

@@ -115,11 +115,18 @@ def _exact(column: Any, argument: str) -> Any:
     return as_frame(column, argument).iloc[:, 0].array if has_gaps or _is_foreign(column) else column
 
 
+def _renamed(frame: pd.DataFrame, names: list[str]) -> pd.DataFrame:
+    """``set_axis`` without the copy of the data that pandas 2 makes."""
+    frame = frame.copy(deep=False)
+    frame.columns = names
+    return frame
+
+
 def named_frame(data: Any, argument: str) -> pd.DataFrame:
     """A table whose columns have distinct text names; those of an array are ``x1``, ``x2``, ..."""
     frame = as_frame(data, argument)
     if not has_names(data) and list(frame.columns) in (list(range(frame.shape[1])), [None]):
-        return frame.set_axis([f"x{j + 1}" for j in range(frame.shape[1])], axis=1)
+        return _renamed(frame, [f"x{j + 1}" for j in range(frame.shape[1])])
     given = [str(name) for name in frame.columns]
     names: dict[str, None] = {}
     for name in given:
@@ -130,7 +137,7 @@ def named_frame(data: Any, argument: str) -> pd.DataFrame:
         if copy:
             warn(f"{argument} has more than one column named {name!r}; a later one is called {distinct!r} here.")
         names[distinct] = None
-    return frame.copy(deep=False) if list(names) == list(frame.columns) else frame.set_axis(list(names), axis=1)
+    return _renamed(frame, list(names))
 
 
 def check_size(rows: int, columns: int, many_controls: bool = False) -> None:

@@ -61,4 +61,4 @@ def stable_penalty(problem: Problem, clusters: Ints | None, rng: np.random.Gener
     stable = np.flatnonzero(agreement >= _NEARLY_BEST * agreement.max())
     # In large samples smoothing bias is stable too, but what it selects holds over only a short stretch of the path.
     _, which, lengths = np.unique(votes[stable] > _SPLITS, axis=0, return_inverse=True, return_counts=True)
-    return float(grid[stable[lengths[which] >= _LASTING * lengths.max()]].min())
+    return float(grid[stable[lengths[which.ravel()] >= _LASTING * lengths.max()]].min())
