@@ -217,7 +217,7 @@ def test_dates_as_text_are_called_dates(data, form):
         plmstruct.fit(data[["a"]].assign(when=when), data.y)
 
 
-@pytest.mark.parametrize("labels", [["May", "June", "July"], ["Market 1", "Market 2"], ["2019-20", "2020-21"]])
+@pytest.mark.parametrize("labels", [["May", "June", "July"], ["Market 1", "Market 2"], ["2007-08", "2008-09"]])
 def test_labels_that_resemble_dates_stay_factors(data, labels):
     assert len(plmstruct.fit(data[["a"]].assign(c=np.resize(labels, 400)), data.y).params) == len(labels)
 

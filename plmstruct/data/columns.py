@@ -28,7 +28,7 @@ _MONTH = (
 _DAY_OR_YEAR, _BETWEEN = r"\d{1,4}(st|nd|rd|th)?", r"([-/.,'\s]|of\s)*"
 _DATE = re.compile(
     rf"""((mon|tue|wed|thu|fri|sat|sun)[a-z]*[.,\s]+)?
-    ( \d{{1,4}}[-/.]\d{{1,2}}[-/.]\d{{1,4}}
+    ( \d{{1,4}}[-/.]\d{{1,2}}[-/.]\d{{1,4}}([\sT].*)?
     | (19|20)\d\d([-/](0[1-9]|1[0-2])|m\d\d?)
     | {_DAY_OR_YEAR}{_BETWEEN}{_MONTH}({_BETWEEN}{_DAY_OR_YEAR})?
     | {_MONTH}({_BETWEEN}{_DAY_OR_YEAR}){{1,2}}
@@ -116,6 +116,13 @@ def _parse(value: Any) -> float | None:
         return None
 
 
+def _are_dates(texts: list[str]) -> bool:
+    """``2007-08`` is a month, unless every label spans two years in that way."""
+    if not all(map(_DATE.fullmatch, texts)):
+        return False
+    return not all(text[:4].isdigit() and text[5:] == f"{(int(text[:4]) + 1) % 100:02}" for text in texts)
+
+
 def _read_objects(column: pd.Series, name: str, or_else: str) -> tuple[Variable, Floats] | None:
     """Numbers or dates held as objects or text; ``None`` if the column holds labels."""
     codes, values = _distinct(column, name)
@@ -130,7 +137,7 @@ def _read_objects(column: pd.Series, name: str, or_else: str) -> tuple[Variable,
     if not unread:
         from_text = any(isinstance(value, str) for value in values)
         return Variable(name, "numeric, from text" if from_text else "numeric"), _spread(numbers, codes)
-    if all(_DATE.fullmatch(str(value)) for value in unread):
+    if _are_dates([str(value) for value in unread]):
         raise ValueError(
             f"Column {name!r} holds dates as text, such as {unread[0]!r}. Convert it with pd.to_datetime{or_else}."
         )

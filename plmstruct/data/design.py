@@ -222,7 +222,8 @@ def _without_unused_levels(variable: Variable, codes: Floats) -> Variable:
 def _check_rows(rows: int, given: int, coefficients: int) -> None:
     needed = max(limits.MIN_ROWS, coefficients + limits.MIN_SPARE_ROWS)
     if rows < needed:
-        dropped = f" after dropping {given - rows:,} that are incomplete or carry no information" * (given > rows)
+        causes = "missing values, zero weight or no information"
+        dropped = f" after dropping {given - rows:,} with {causes}" if given > rows else ""
         raise ValueError(f"Too few rows: {rows}{dropped}. With {coefficients} columns, at least {needed} are needed.")
 
 
