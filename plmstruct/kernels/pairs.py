@@ -11,7 +11,8 @@ from plmstruct.arrays import Floats, Ints
 from plmstruct.kernels.jit import ParallelKernel
 
 _TILE = 256
-_LAST_EXPONENT = 60.0  # exp is several times slower where it underflows
+_TERMS = 48  # products that a thread forms at a time: they stay in cache, and fill a matrix product's registers
+_LAST_EXPONENT = 60.0  # a weight below exp(-60) is set to zero
 
 
 @ParallelKernel
@@ -26,7 +27,26 @@ def gaussian(anchors: Floats, points: Floats, rate: float, out: Floats) -> None:
             for j in range(len(row)):
                 row[j] += (centre - coordinate[j]) ** 2
         for j in range(len(row)):
-            row[j] = np.exp(-rate * row[j]) if rate * row[j] < _LAST_EXPONENT else 0.0
+            # exp(-t) as exp(-t / 128)^128, by Taylor's series: right to 1e-13, and unlike np.exp it vectorises.
+            step, value = -min(rate * row[j], _LAST_EXPONENT) / 128, 1.0
+            for degree in range(13, 0, -1):
+                value = 1 + value * step * (1 / degree)
+            for _ in range(7):
+                value *= value
+            row[j] = value if rate * row[j] < _LAST_EXPONENT else 0.0
+
+
+@ParallelKernel
+def product_sums(values: Floats, first: Ints, second: Ints, weights: Floats, out: Floats) -> None:
+    """out[k, i] = sum_j weights[i, j] values[first[k], j] values[second[k], j]. One thread owns each block of k."""
+    for block in prange((len(first) + _TERMS - 1) // _TERMS):
+        start = block * _TERMS
+        products = np.empty((min(_TERMS, len(first) - start), values.shape[1]))
+        for k in range(len(products)):
+            a, b, product = values[first[start + k]], values[second[start + k]], products[k]
+            for j in range(len(product)):
+                product[j] = a[j] * b[j]
+        np.dot(products, weights.T, out[start : start + len(products)])
 
 
 @ParallelKernel
