@@ -12,11 +12,10 @@ from plmstruct.discovery.curvature import groups_of
 from plmstruct.discovery.hazards import without_wild_rows
 from plmstruct.errors import check_choice, check_count, check_number, warn
 from plmstruct.hessian.features import KERNELS
-from plmstruct.hessian.path import Path
-from plmstruct.hessian.problem import Entry, Problem, Tuning, check_size
+from plmstruct.hessian.problem import Entry, Tuning, check_size
 from plmstruct.hessian.results import HessianResults
+from plmstruct.hessian.selection import select
 from plmstruct.hessian.surface import Surface
-from plmstruct.hessian.tuning import stable_penalty
 from plmstruct.runtime import progress_bar, serial_blas
 from plmstruct.sieve.dictionary import CONSTANT, Dictionary
 from plmstruct.sieve.growth import refine, room_for
@@ -107,8 +106,7 @@ def learn_hessian(
     )
     check_size(rows, width, tuning)
     if refit is None:  # whoever states the objective wants its solution
-        unset = all(value is None for value in (lambda0, lambda1, bandwidth, kernel_width))
-        refit = unset and kernel == Tuning.kernel and local_intercept and detrend
+        refit = tuning.learns_metric and lambda1 is None
 
     design, source = read_design(X, y, weights=weights, missing=missing)
     if refit:
@@ -120,8 +118,7 @@ def learn_hessian(
         raise ValueError("Every column of X is constant.")
     rng = np.random.default_rng(seed)
     with progress_bar(progress, "plmstruct: learning the Hessian"):
-        problem = Problem.of(*design.linear_columns(varying), design.y, design.weights, tuning, rng)
-        path = Path.down_to(problem, stable_penalty(problem, None, rng) if lambda1 is None else lambda1)
+        selection = select(*design.linear_columns(varying), design.y, design.weights, None, tuning, lambda1, rng)
         if refit:
-            return HessianResults(source, design, [path], *_refitted(design, problem.support(path.solution), seed))
-        return HessianResults(source, design, [path], [Surface.of(problem, path.solution)])
+            return HessianResults(source, design, [selection.path], *_refitted(design, selection.support, seed))
+        return HessianResults(source, design, [selection.path], [selection])

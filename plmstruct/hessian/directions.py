@@ -5,13 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from plmstruct.arrays import Floats
-from plmstruct.hessian.metric import gradient_spread, pair_weights, sharpened
-from plmstruct.hessian.rows import draw_rows
+from plmstruct.hessian.metric import clipped, learned_spread, pair_weights
 
-_ANCHORS = 64  # more anchors or rounds than these find hardly more indices
-_ROUNDS = 6
+_ROUNDS = 6  # more find hardly more indices
 _DIRECTIONS = 3
-_CLIP = 3.0  # standard deviations of y: a few wild rows would otherwise set the directions
 _LEAST_VARIANCE = 1e-3  # of a combination of the columns: below it they count as collinear
 _NOISE_PAIRS = 2**21  # above this, only some rows are paired with all the others
 _NOISE_DRAWS = 15
@@ -51,18 +48,12 @@ def learn_directions(points: Floats, y: Floats, weights: Floats | None, rng: np.
     shares = np.full(len(y), 1 / len(y)) if weights is None else weights / weights.sum()
     points = points - (points @ shares)[:, None]
     variances, axes = np.linalg.eigh((points * shares) @ points.T)
-    kept, scale = variances > _LEAST_VARIANCE, np.sqrt(shares @ y**2)
-    if not kept.any() or not scale > 0:
-        return None
+    kept = variances > _LEAST_VARIANCE
     whitening = (axes[:, kept] / np.sqrt(variances[kept])).T
-    points, y, root = whitening @ points, np.clip(y / scale, -_CLIP, _CLIP), np.eye(len(whitening))
-    if not _beyond_noise(points, y, shares, rng):
+    points = whitening @ points
+    if not kept.any() or not _beyond_noise(points, clipped(y, weights), shares, rng):
         return None
-    for round_ in range(_ROUNDS):
-        # New anchors in each round, so that no round builds on the last one's luck.
-        spread = gradient_spread(points, y, weights, draw_rows(shares, _ANCHORS, rng), root)
-        root = sharpened(spread, round_)
-    values, vectors = np.linalg.eigh(spread)
+    values, vectors = np.linalg.eigh(learned_spread(points, y, weights, rng, _ROUNDS))
     values, vectors = np.maximum(values[::-1], 0) / (values.sum() + 1e-300), vectors[:, ::-1].T @ whitening
     # Over the variance of the variable's slope, or closely related variables would lead on their noise.
     relevance = values**2 @ vectors**2 / (np.square(whitening).sum(axis=0) + _LEAST_VARIANCE)

@@ -25,7 +25,7 @@ def kernel_matrix(kernel: str, width: float, anchors: Floats, points: Floats) ->
 
 @dataclass(frozen=True)
 class FeatureMap:
-    """Features whose inner products are the kernel's values; on the anchors they are orthogonal."""
+    """Features whose inner products are the kernel's values."""
 
     kernel: str
     width: float
@@ -33,7 +33,15 @@ class FeatureMap:
     transform: Floats
 
     @classmethod
+    def whole(cls, width: float, anchors: Floats) -> "FeatureMap":
+        """Nystrom features of the Gaussian kernel. They are not orthogonal, which saves most of the cost of ``fit``."""
+        factor, pivots, count, _ = lapack.dpstrf(kernel_matrix("gaussian", width, anchors, anchors), tol=1e-8, lower=True)
+        inverse = lapack.dtrtri(np.tril(factor[:count, :count]), lower=True)[0]
+        return cls("gaussian", width, anchors.take(pivots[:count] - 1, axis=1), inverse.T)
+
+    @classmethod
     def fit(cls, kernel: str, width: float, anchors: Floats, rank: int) -> "FeatureMap":
+        """The ``rank`` leading features, which are orthogonal on the anchors."""
         matrix = kernel_matrix(kernel, width, anchors, anchors)
         factor, pivots, found, _ = lapack.dpstrf(matrix, tol=1e-12, lower=True)
         # Pivoting starts with remote points, so take extra landmarks and keep the leading directions among them.

@@ -59,7 +59,24 @@ class Pairs:
             yield points, self.y[start : start + step], weights
 
 
-class MomentLoss:
+class QuadraticLoss:
+    """constant + sum_i (t_i' quadratic_i t_i - 2 linear_i' t_i), where t_i are the parameters of anchor i."""
+
+    mean_weight = 1.0  # of the pairs
+
+    def __init__(self, quadratic: Floats, linear: Floats, constant: float) -> None:
+        self._quadratic, self._linear, self._constant = np.ascontiguousarray(quadratic), linear.copy(), constant
+        self.curvature = 2 * np.maximum(np.einsum("iaa->ia", self._quadratic), 0)
+
+    def __call__(self, parameters: Floats) -> tuple[float, Floats]:
+        """The loss and its gradient."""
+        slope = np.empty_like(parameters)
+        pairs.apply_moments(self._quadratic, parameters, slope, work=self._quadratic.size)
+        slope -= self._linear
+        return float(self._constant + np.vdot(parameters, slope) - np.vdot(parameters, self._linear)), 2 * slope
+
+
+class MomentLoss(QuadraticLoss):
     """One pass over the pairs; after it, a gradient costs the same whatever the number of rows."""
 
     def __init__(self, data: Pairs) -> None:
@@ -72,16 +89,7 @@ class MomentLoss:
         self.mean_weight = float(moments[:, 0, 0].sum())
         if data.local_intercept:
             moments -= moments[:, :, :1] * (moments[:, :1] / (moments[:, :1, :1] + 1e-300))
-        self._quadratic = np.ascontiguousarray(moments[:, 1:-1, 1:-1])
-        self._linear, self._constant = moments[:, 1:-1, -1].copy(), moments[:, -1, -1].sum()
-        self.curvature = 2 * np.maximum(np.einsum("iaa->ia", self._quadratic), 0)
-
-    def __call__(self, parameters: Floats) -> tuple[float, Floats]:
-        """The loss and its gradient."""
-        slope = np.empty_like(parameters)
-        pairs.apply_moments(self._quadratic, parameters, slope, work=self._quadratic.size)
-        slope -= self._linear
-        return float(self._constant + np.vdot(parameters, slope) - np.vdot(parameters, self._linear)), 2 * slope
+        super().__init__(moments[:, 1:-1, 1:-1], moments[:, 1:-1, -1], moments[:, -1, -1].sum())
 
 
 class MatrixFreeLoss:
@@ -128,7 +136,7 @@ class MatrixFreeLoss:
         return float(value), -2 * slope
 
 
-Loss = MomentLoss | MatrixFreeLoss
+Loss = QuadraticLoss | MatrixFreeLoss
 
 
 def moment_bytes(anchors: int, size: int) -> int:

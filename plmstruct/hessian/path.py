@@ -6,6 +6,7 @@ import numpy as np
 
 from plmstruct.arrays import Floats
 from plmstruct.errors import ConvergenceWarning, warn
+from plmstruct.hessian.grouped import GroupedProblem
 from plmstruct.hessian.problem import Entry, Problem
 from plmstruct.hessian.solver import Solution
 
@@ -23,7 +24,7 @@ class Path:
     solution: Solution
 
     @classmethod
-    def down_to(cls, problem: Problem, lambda1: float) -> "Path":
+    def down_to(cls, problem: Problem | GroupedProblem, lambda1: float) -> "Path":
         grid = problem.grid()
         grid = np.unique(np.append(grid[: (grid > lambda1).sum() + _STEPS_PAST_CHOICE], lambda1))[::-1]
         solutions = list(problem.path(grid))

@@ -1,4 +1,4 @@
-"""From data and tuning values to a problem that the solver takes, and along its penalty path."""
+"""The paper's problem, with one window for all variables: from data and tuning values to its penalty path."""
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
@@ -11,7 +11,7 @@ from plmstruct import limits
 from plmstruct.arrays import Floats, Ints, centre_and_scale
 from plmstruct.hessian.features import FeatureMap
 from plmstruct.hessian.loss import MatrixFreeLoss, Pairs, cheaper_loss
-from plmstruct.hessian.rows import draw_rows, rarity
+from plmstruct.hessian.rows import anchor_chances, draw_rows
 from plmstruct.hessian.solver import Solution, Solver
 
 Entry = tuple[int, int]  # of the Hessian: two variables in order, equal on the diagonal
@@ -19,7 +19,6 @@ Entry = tuple[int, int]  # of the Hessian: two variables in order, equal on the 
 _GRID_STEPS, _GRID_DEPTH = 16, 3e-4
 _MEDIAN_ROWS, _STEP_ROWS = 300, 2_000
 _ROWS_AT_FULL_WIDTH = 500
-_LEAST_ANCHOR_SHARE = 0.3  # for a rare value or level: nothing is learned where there is no anchor
 _COSTLY_PASS, _ROUGH_STEPS = 1e7, 50
 _ROUNDING = 1e-6
 _RIDGE = 1e-3  # times the mean pair weight, so that it carries over between data sets
@@ -40,6 +39,12 @@ class Tuning:
     gamma: float = 2.0
     tol: float = 1e-3
     max_iter: int = 5_000
+
+    @property
+    def learns_metric(self) -> bool:
+        """Whether the loss and its kernel are left open. Stating any part of them asks for the paper's problem."""
+        stated = (self.lambda0, self.bandwidth, self.kernel_width)
+        return stated == (None,) * 3 and self.kernel == "gaussian" and self.local_intercept and self.detrend
 
 
 def check_size(rows: int, columns: int, tuning: Tuning) -> None:
@@ -83,12 +88,42 @@ class Space:
     def entries(self) -> list[Entry]:
         return list(zip(self.owners[self.first].tolist(), self.owners[self.second].tolist()))
 
+    def nonzero(self, norms: Floats) -> set[Entry]:
+        return {entry for entry, norm in zip(self.entries, norms) if norm > 0}
+
     def reaching(self, bandwidth: float) -> Floats:
         """A bandwidth for each column: a window that held one value of a discrete column would be blind to it."""
         return np.maximum(bandwidth, self.steps)
 
     def standardise(self, columns: Floats) -> Floats:
         return (columns - self.centres[:, None]) / self.scales[:, None]
+
+
+def scaled_response(points: Floats, y: Floats, weights: Floats | None, detrend: bool) -> tuple[Floats, float, Floats]:
+    """``y`` standardised, its scale, and the slopes on ``points`` that were taken out of it first, if any."""
+    centre, scale = centre_and_scale(y)
+    y = (y - centre) / scale
+    if not detrend:
+        return y, scale, np.zeros(len(points))
+    regressors = np.vstack([np.ones(len(y)), points])
+    weighted = regressors if weights is None else regressors * weights
+    plane = np.linalg.lstsq(weighted @ regressors.T, weighted @ y, rcond=1e-11)[0]
+    y = y - plane @ regressors
+    spread = np.sqrt(np.average(y**2, weights=weights))
+    return (y / spread, scale * spread, plane[1:] * scale) if spread > _ROUNDING else (0 * y, scale, plane[1:] * scale)
+
+
+@dataclass(frozen=True)
+class KernelDerivatives:
+    """A gradient and Hessian whose every coordinate is a function in the kernel's space."""
+
+    feature_map: FeatureMap
+    coefficients: Floats  # the gradient's functions and then the entries', by features
+
+    def add_to(self, points: Floats, gradient: Floats, entries: Floats) -> None:
+        functions = self.coefficients @ self.feature_map(points).T
+        gradient += functions[: len(points)]
+        entries += functions[len(points) :]
 
 
 @dataclass(frozen=True)
@@ -105,23 +140,16 @@ class Problem:
         cls, columns: Floats, owners: Ints, y: Floats, weights: Floats | None, tuning: Tuning, rng: np.random.Generator
     ) -> "Problem":
         check_size(len(y), len(columns), tuning)
-        space, (y_centre, y_scale) = Space.of(columns, owners), centre_and_scale(y)
-        points, y = np.ascontiguousarray(space.standardise(columns)), (y - y_centre) / y_scale
-        trend = np.zeros(len(points))
-        if tuning.detrend:  # or the ridge on the gradient would push a steep slope into the Hessian
-            regressors = np.vstack([np.ones(len(y)), points])
-            weighted = regressors if weights is None else regressors * weights
-            plane = np.linalg.lstsq(weighted @ regressors.T, weighted @ y, rcond=1e-11)[0]
-            y, trend = y - plane @ regressors, plane[1:] * y_scale
-            spread = y.std()
-            y, y_scale = (y / spread, y_scale * spread) if spread > _ROUNDING else (0 * y, y_scale)
+        space = Space.of(columns, owners)
+        points = np.ascontiguousarray(space.standardise(columns))
+        y, y_scale, trend = scaled_response(points, y, weights, tuning.detrend)
         chances = np.ones(len(y)) if weights is None else weights
         distances = pdist(points[:, draw_rows(chances, min(_MEDIAN_ROWS, 2 * tuning.anchors + 20), rng)].T)
         # Tied rows would pull the median to zero.
         median = float(np.median(distances[distances > 0])) if distances.any() else 1.0
         # Smoothing bias vanishes only if the windows narrow as the rows grow; the anchors set a floor to that.
         median *= min(max(len(y) / _ROWS_AT_FULL_WIDTH, 1), 20) ** (-1 / (len(points) + 1))
-        chosen = draw_rows(chances * rarity(columns, owners, _LEAST_ANCHOR_SHARE), tuning.anchors, rng)
+        chosen = draw_rows(anchor_chances(columns, owners, weights), tuning.anchors, rng)
         anchors = points.take(chosen, axis=1)
         bandwidths = np.full(len(points), tuning.bandwidth) if tuning.bandwidth else space.reaching(0.5 * median)
         data = Pairs(
@@ -151,10 +179,6 @@ class Problem:
     def lambda0(self) -> float:
         return _RIDGE * self.solver.loss.mean_weight if self.tuning.lambda0 is None else self.tuning.lambda0
 
-    @cached_property
-    def _tolerance(self) -> float:
-        return self.tuning.tol * self.solver.steepest
-
     def _padded(self, on_gradient: float, on_hessian: Floats | float) -> Floats:
         return np.append(
             np.full(len(self.data.points), on_gradient), np.broadcast_to(on_hessian, len(self.space.first))
@@ -167,7 +191,9 @@ class Problem:
         # Its norms need only be roughly right, so it stops early where each iteration is a pass over many pairs.
         costly = isinstance(self.solver.loss, MatrixFreeLoss) and self.data.count * self.data.size > _COSTLY_PASS
         steps = min(_ROUGH_STEPS, self.tuning.max_iter) if costly else self.tuning.max_iter
-        return self.solver.descend(ridge, np.zeros_like(ridge), self.solver.zero, self._tolerance, steps)
+        return self.solver.descend(
+            ridge, np.zeros_like(ridge), self.solver.zero, self.tuning.tol * self.solver.steepest, steps
+        )
 
     @cached_property
     def penalty_weights(self) -> Floats:
@@ -181,8 +207,7 @@ class Problem:
     def solve(self, lambda1: float, start: Solution | None = None) -> Solution:
         lasso = lambda1 * self.penalty_weights
         coefficients = self.solver.zero if start is None else start.coefficients
-        # Entries enter when their gradient passes their penalty, so the tolerance must be small against that too.
-        tolerance = min(self._tolerance, 30 * self.tuning.tol * lasso.min(initial=np.inf, where=lasso > 0))
+        tolerance = self.solver.tolerance(self.tuning.tol, lasso)
         return self.solver.solve(self._padded(self.lambda0, 0.0), self._padded(0.0, lasso), coefficients, tolerance)
 
     @cached_property
@@ -205,4 +230,7 @@ class Problem:
             yield (solution := self.solve(lambda1, solution))
 
     def support(self, solution: Solution) -> set[Entry]:
-        return {entry for entry, norm in zip(self.space.entries, self.entry_norms(solution)) if norm > 0}
+        return self.space.nonzero(self.entry_norms(solution))
+
+    def derivatives(self, solution: Solution) -> list[KernelDerivatives]:
+        return [KernelDerivatives(self.feature_map, solution.coefficients)]

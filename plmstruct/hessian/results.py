@@ -10,6 +10,7 @@ from plmstruct.arrays import Floats, Ints
 from plmstruct.data.design import Design, Source
 from plmstruct.errors import warn_if_outside
 from plmstruct.hessian.path import Path
+from plmstruct.hessian.selection import Selection
 from plmstruct.hessian.surface import Surface
 from plmstruct.runtime import serial_blas
 
@@ -44,7 +45,7 @@ class HessianResults:
         source: Source,
         design: Design,
         paths: Sequence[Path],
-        surfaces: Sequence[Surface],
+        surfaces: Sequence[Surface | Selection],
         slopes: Floats | None = None,
     ) -> None:
         self._source, self._surfaces = source, surfaces
@@ -75,7 +76,7 @@ class HessianResults:
             warn_if_outside(values[v], span, self.names[v], "the data say nothing about derivatives there")
         return np.vstack([variable.linear_columns(row) for variable, row in zip(self._source.variables, values)])
 
-    def _columns_of(self, surface: Surface) -> Ints:
+    def _columns_of(self, surface: Surface | Selection) -> Ints:
         return np.flatnonzero(np.isin(self._owners, surface.space.owners))
 
     @serial_blas()

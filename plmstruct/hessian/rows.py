@@ -1,8 +1,20 @@
-"""Drawing some of the rows without losing the rare kinds."""
+"""Putting rows in an order of their own, and drawing some of them without losing the rare kinds."""
+
+from collections.abc import Sequence
 
 import numpy as np
 
 from plmstruct.arrays import Floats, Ints
+
+_LEAST_ANCHOR_SHARE = 0.3  # for a rare value or level: nothing is learned where there is no anchor
+
+
+def canonical_order(keys: Sequence[Floats]) -> Ints:
+    """An order of the rows that depends only on their values, so that random draws do not depend on the user's."""
+    for key in keys:
+        if np.diff(key[order := np.argsort(key)]).all():  # no ties, so the other keys need no sorting
+            return order
+    return np.lexsort(keys[::-1])
 
 
 def _kinds(columns: Floats) -> Ints:
@@ -20,6 +32,11 @@ def rarity(columns: Floats, owners: Ints, least_share: float) -> Floats:
         shares = np.bincount(kinds := _kinds(columns[owners == variable])) / len(boosts)
         boosts = np.maximum(boosts, min(least_share, 1 / len(shares)) / shares[kinds])
     return boosts
+
+
+def anchor_chances(columns: Floats, owners: Ints, weights: Floats | None) -> Floats:
+    """Relative chances of being an anchor: the row's weight, raised for a rare value or level."""
+    return rarity(columns, owners, _LEAST_ANCHOR_SHARE) * (1.0 if weights is None else weights)
 
 
 def draw_rows(chances: Floats, count: int, rng: np.random.Generator) -> Ints:

@@ -5,6 +5,7 @@ of the coefficient array (functions by features).
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -41,10 +42,14 @@ class Solver:
         value, slope = self.loss(self.features @ coefficients.T)
         return value, slope.T @ self.features
 
-    @property
+    @cached_property
     def steepest(self) -> float:
         """The largest norm of a group's gradient at zero: the scale of a tolerance."""
         return float(np.linalg.norm(self.evaluate(self.zero)[1], axis=1).max())
+
+    def tolerance(self, tol: float, lasso: Floats) -> float:
+        """Entries enter when their gradient passes their penalty, so the tolerance must be small against that too."""
+        return tol * min(self.steepest, 30 * float(lasso.min(initial=np.inf, where=lasso > 0)))
 
     def solve(self, ridge: Floats, lasso: Floats, start: Floats, tolerance: float) -> Solution:
         """Stop when no group violates optimality by more than ``tolerance``. An infinite ``lasso`` fixes a zero."""

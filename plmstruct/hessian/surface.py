@@ -6,8 +6,7 @@ import numpy as np
 
 from plmstruct.arrays import Floats
 from plmstruct.hessian.features import FeatureMap
-from plmstruct.hessian.problem import Problem, Space
-from plmstruct.hessian.solver import Solution
+from plmstruct.hessian.problem import Space
 from plmstruct.hessian.warp import Warp
 
 _BLOCK_ROWS = 8192
@@ -21,11 +20,6 @@ class Surface:
     trend: Floats
     coefficients: Floats  # functions by features, in the units of y
     norms: Floats  # of the Hessian's entries, on standardised data
-
-    @classmethod
-    def of(cls, problem: Problem, solution: Solution) -> "Surface":
-        values = solution.coefficients * problem.y_scale, problem.entry_norms(solution)
-        return cls(Warp.none(len(problem.trend)), problem.space, problem.feature_map, problem.trend, *values)
 
     def _on_block(self, columns: Floats) -> tuple[Floats, Floats]:
         space, (warped, slopes, bends) = self.space, self.warp(columns)

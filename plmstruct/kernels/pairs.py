@@ -50,6 +50,20 @@ def product_sums(values: Floats, first: Ints, second: Ints, weights: Floats, out
 
 
 @ParallelKernel
+def score_maps(
+    products: Floats, planes: Floats, regressors: Floats, weights: Floats, features: Floats, out: Floats
+) -> None:
+    """out[e, k, j] = sum_i features[k, i] weights[i, j] (products[e, j] - planes[e, i] . regressors[:, j])."""
+    for e in prange(len(products)):
+        left, product = np.dot(planes[e], regressors), products[e]
+        for i in range(len(left)):
+            row, weight = left[i], weights[i]
+            for j in range(len(row)):
+                row[j] = weight[j] * (product[j] - row[j])
+        np.dot(features, left, out[e])
+
+
+@ParallelKernel
 def add_moments(
     anchors: Floats,
     anchor_y: Floats,
