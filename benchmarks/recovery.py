@@ -6,15 +6,15 @@ from unittest import mock
 
 import numpy as np
 import pandas as pd
+from plmstruct.discovery.candidates import best_on_path, complete_graph
+from plmstruct.discovery.metric import add_relevant_block, relevant_blocks
+from plmstruct.sieve.growth import refine
 
 import plmstruct
 from benchmarks.common import mgcv, print_table, run_all, seeds
 from benchmarks.designs import draw_any
 from benchmarks.scenarios import SCENARIOS
 from plmstruct.discovery import adaptive
-from plmstruct.discovery.candidates import best_on_path, complete_graph
-from plmstruct.discovery.metric import add_relevant_block, relevant_blocks
-from plmstruct.sieve.growth import refine
 
 
 def no_screen(search, model, refuted):

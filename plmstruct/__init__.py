@@ -2,12 +2,12 @@
 
 from plmstruct.api import fit, fit_formula
 from plmstruct.errors import ConvergenceWarning, ExtrapolationWarning, PLMWarning
-from plmstruct.hessian.results import HessianResults
-from plmstruct.inference.results import PLMResults
 from plmstruct.learn import learn_hessian
-from plmstruct.report.results import StructureResults
+from plmstruct.results.hessian import HessianResults
+from plmstruct.results.plm import PLMResults
+from plmstruct.results.structure import StructureResults
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "ConvergenceWarning",
     "ExtrapolationWarning",

@@ -2,43 +2,67 @@
 
 import inspect
 from collections import ChainMap
+from collections.abc import Mapping
 from typing import Any
 
 from plmstruct.data import tables
-from plmstruct.data.design import Design, Source, read_design
-from plmstruct.discovery.stage import METHODS, discover
-from plmstruct.discovery.verdict import Options
-from plmstruct.errors import check_choice, check_count, check_number, positions_of, warn
+from plmstruct.data.design import Design, read_design
+from plmstruct.discovery.roles import Options
+from plmstruct.discovery.stage import METHODS
+from plmstruct.errors import check_choice, check_count, check_number, listed, position_of, positions_of
+from plmstruct.fitting.families import Family
 from plmstruct.hessian.problem import Tuning, check_size
-from plmstruct.inference.model import IdentifiedModel
-from plmstruct.report.results import StructureResults
-from plmstruct.report.summary import data_notes
-from plmstruct.runtime import progress_bar, serial_blas
+from plmstruct.pipeline import study_of
+from plmstruct.results.structure import StructureResults
+
+
+def _treatment(design: Design, treatment: Any, family: Family) -> int | None:
+    if len(names := listed(treatment)) > 1:
+        raise ValueError(f"treatment must be one name; got {len(names)}.")
+    v = position_of(names[0], design.names, "treatment") if names else None
+    if design.instruments is None:
+        return v
+    if v is None:
+        raise ValueError("instruments need treatment=, the name of the variable that they move.")
+    if not family.is_linear:
+        raise ValueError(f"instruments need least squares, not family={family.name!r}.")
+    if (needed := len(design.variables[v].labels)) != 1:
+        cause = (
+            f"Too few instruments: {len(design.instruments)} for" if len(design.instruments) < needed else "There are"
+        )
+        raise ValueError(f"{cause} {needed} columns in the treatment {names[0]!r}, and only one can be instrumented.")
+    return v
 
 
 def _options(
-    design: Design, linear: Any, nonlinear: Any, alpha: float, min_effect: float, method: str, seed: int
+    design: Design,
+    linear: Any,
+    nonlinear: Any,
+    treatment: Any,
+    family: Family,
+    alpha: float,
+    min_effect: float,
+    method: str,
+    seed: int,
 ) -> Options:
     check_number(alpha, "alpha", 0, 1)
     check_number(min_effect, "min_effect", 0, 1, closed=True)
-    check_choice(method, list(METHODS), "method")
+    check_choice(method, METHODS, "method")
     check_count(seed, "seed", 0)
     held, forced = positions_of(linear, design.names, "linear"), positions_of(nonlinear, design.names, "nonlinear")
     if held & forced:
         raise ValueError(f"{design.names[min(held & forced)]!r} is in both linear and nonlinear.")
     if method == "direct" and (alpha, min_effect) != (Options.alpha, Options.min_effect):
         raise ValueError("alpha and min_effect apply to method='adaptive' only: method='direct' runs no tests.")
-    return Options(held, forced, float(alpha), float(min_effect), method, int(seed))
+    if (v := _treatment(design, treatment, family)) in forced and design.instruments is not None:
+        raise ValueError("An instrumented treatment is linear; take it out of nonlinear=.")
+    return Options(held, forced, float(alpha), float(min_effect), method, int(seed), family, v)
 
 
-@serial_blas()
-def _fit(design: Design, source: Source, options: Options, progress: bool | None) -> StructureResults:
-    with progress_bar(progress, "plmstruct: finding the structure"):
-        sample, verdict = discover(design, options)
-        identified = IdentifiedModel(sample, verdict, options, progress)
-    for note in data_notes(identified):
-        warn(note)
-    return StructureResults(identified, source)
+def callers_names() -> Mapping[str, Any]:
+    """Those that a formula may use: what is in scope where the public function was called."""
+    caller = inspect.currentframe().f_back.f_back  # type: ignore[union-attr]
+    return ChainMap(caller.f_locals, caller.f_globals) if caller else {}
 
 
 def fit(
@@ -53,6 +77,11 @@ def fit(
     weights: Any = None,
     groups: Any = None,
     absorb: Any = None,
+    time: Any = None,
+    family: Any = "gaussian",
+    offset: Any = None,
+    treatment: Any = None,
+    instruments: Any = None,
     missing: str = "drop",
     method: str = Options.method,
     seed: int = 0,
@@ -71,6 +100,12 @@ def fit(
     weights : sampling weights; their scale does not matter. They are not frequency weights: a row counts once.
     groups : cluster labels. Two columns mean two-way clustering, not strata and sampling units.
     absorb : fixed-effect labels, one column or several. Like ``groups``, it may name levels of the index of ``X``.
+    time : each row's time, so that tests and errors allow for serial correlation. Default: a date column of ``X`` with
+        no repeats, if there are no clusters. ``False`` takes none.
+    family : ``"gaussian"``, ``"logit"``, ``"probit"`` or ``"poisson"``, or the statsmodels family of one of these.
+    offset : added on the scale of the link.
+    treatment : the name of the variable whose effect is the point of the study. It always has a slope.
+    instruments : columns that move the treatment and are not in ``X``.
     missing : ``"drop"`` or ``"raise"``.
     method : ``"adaptive"``, or ``"direct"`` for the He-Wang objective on all the variables at once.
     seed : for subsamples and splits; the same call gives the same answer.
@@ -79,10 +114,26 @@ def fit(
     if method == "direct":
         rows, columns = tables.as_frame(X, "X").shape
         check_size(rows, columns, Tuning())
+    family = Family.of(family)
+    rows_given = {
+        "weights": weights,
+        "groups": groups,
+        "absorb": absorb,
+        "time": time,
+        "offset": offset,
+        "instruments": instruments,
+    }
     design, source = read_design(
-        X, y, categorical=categorical, weights=weights, groups=groups, absorb=absorb, missing=missing
+        X,
+        y,
+        categorical=categorical,
+        missing=missing,
+        family=family.name,
+        many_controls=treatment is not None,
+        **rows_given,
     )
-    return _fit(design, source, _options(design, linear, nonlinear, alpha, min_effect, method, seed), progress)
+    options = _options(design, linear, nonlinear, treatment, family, alpha, min_effect, method, seed)
+    return StructureResults(study_of(design, source, options, progress), progress)
 
 
 def fit_formula(
@@ -97,6 +148,11 @@ def fit_formula(
     weights: Any = None,
     groups: Any = None,
     absorb: Any = None,
+    time: Any = None,
+    family: Any = "gaussian",
+    offset: Any = None,
+    treatment: Any = None,
+    instruments: Any = None,
     missing: str = "drop",
     method: str = Options.method,
     seed: int = 0,
@@ -104,23 +160,32 @@ def fit_formula(
 ) -> StructureResults:
     """``fit`` with the candidates listed in a formula, such as ``"lwage ~ educ + log(exper) + C(region)"``.
 
-    A product such as ``a:b`` is a regressor held linear. ``weights``, ``groups`` and ``absorb`` may name columns or
-    index levels; ``absorb="sector:year"`` has an effect for each combination.
+    A product such as ``a:b`` is a regressor held linear. ``weights``, ``groups``, ``absorb``, ``time``, ``offset``
+    and ``instruments`` may name columns or index levels;
+    ``absorb="sector:year"`` has an effect for each combination.
     A formula runs as Python code, so never build one from text that you do not trust.
     """
     from plmstruct.data.formula import read_formula
 
-    caller = inspect.currentframe().f_back  # type: ignore[union-attr]
-    namespace = ChainMap(caller.f_locals, caller.f_globals) if caller else {}
+    family = Family.of(family)
+    rows_given = {
+        "weights": weights,
+        "groups": groups,
+        "absorb": absorb,
+        "time": time,
+        "offset": offset,
+        "instruments": instruments,
+    }
     design, source, held, spelled = read_formula(
         formula,
         data,
-        namespace,
+        callers_names(),
         categorical=categorical,
-        weights=weights,
-        groups=groups,
-        absorb=absorb,
         missing=missing,
+        family=family.name,
+        many_controls=treatment is not None,
+        **rows_given,
     )
-    options = _options(design, spelled(linear) + held, spelled(nonlinear), alpha, min_effect, method, seed)
-    return _fit(design, source, options, progress)
+    roles = spelled(linear) + held, spelled(nonlinear), spelled(treatment)
+    options = _options(design, *roles, family, alpha, min_effect, method, seed)
+    return StructureResults(study_of(design, source, options, progress), progress)

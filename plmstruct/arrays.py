@@ -20,9 +20,9 @@ def centre_and_scale(values: Floats) -> tuple[float, float]:
     return centre, span * float(np.sqrt(unit @ unit / len(unit)))
 
 
-def cluster_sums(scores: Floats, clusters: Ints | None) -> Floats:
-    return (
-        scores
-        if clusters is None
-        else np.array([np.bincount(clusters, row) for row in scores]).reshape(-1, clusters.max() + 1)
-    )
+def cluster_sums(scores: Floats, clusters: Ints | None, count: int = 0) -> Floats:
+    """Estimates by clusters, from estimates by rows. With no clusters, each row is its own."""
+    if clusters is None:
+        return scores
+    count = count or clusters.max() + 1
+    return np.array([np.bincount(clusters, row, count) for row in scores]).reshape(-1, count)

@@ -1,44 +1,26 @@
 """The estimator alone."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from plmstruct.arrays import Floats
-from plmstruct.data.design import Design, read_design
+from plmstruct.data.design import read_design
+from plmstruct.data.relations import Relations
 from plmstruct.data.tables import as_frame
-from plmstruct.discovery.candidates import model_of
-from plmstruct.discovery.curvature import groups_of
-from plmstruct.discovery.hazards import without_wild_rows
+from plmstruct.discovery.roles import Options
+from plmstruct.discovery.stage import discover
 from plmstruct.errors import check_choice, check_count, check_number, warn
 from plmstruct.hessian.features import KERNELS
-from plmstruct.hessian.problem import Entry, Tuning, check_size
-from plmstruct.hessian.results import HessianResults
+from plmstruct.hessian.problem import Tuning, check_size
 from plmstruct.hessian.selection import select
-from plmstruct.hessian.surface import Surface
+from plmstruct.inference.model import identify
+from plmstruct.results.hessian import HessianResults, ModelDerivatives, SolvedDerivatives
+from plmstruct.results.notes import warnings_of
 from plmstruct.runtime import progress_bar, serial_blas
-from plmstruct.sieve.dictionary import CONSTANT, Dictionary
-from plmstruct.sieve.growth import refine, room_for
-from plmstruct.sieve.regression import Regression
-from plmstruct.sieve.sample import Sample
 
 # Each anchor's own noise then stays in the loss, and only more anchors average it out.
 _ANCHORS_WITHOUT_INTERCEPT = 2_000
-
-
-def _refitted(design: Design, support: set[Entry], seed: int) -> tuple[list[Surface], Floats]:
-    """The surfaces on this support, and the slopes of the columns outside them."""
-    dictionary = Dictionary(design)
-    lines = dictionary.linear(range(len(design.variables)))
-    fit, model = Regression.on(Sample(design, dictionary), np.append(CONSTANT, lines)), model_of(support, dictionary)
-    for v in np.unique(dictionary.slot_owner[fit.columns[~fit.kept]]):
-        if np.ptp(design.values[v]):
-            warn(f"{design.names[v]} is collinear with earlier columns, so their derivatives are not identified.")
-    if len(curves := dictionary.columns(model)) <= room_for(fit):
-        fit, _ = refine(fit.extend(curves), model)
-    scales = np.concatenate([basis.scales for basis in dictionary.bases])
-    slopes = fit.coefficients[1 : 1 + len(lines)] * fit.sample.y_scale / scales
-    return [group.refit(support) for group in groups_of(fit, support, seed)], slopes
 
 
 @serial_blas()
@@ -82,7 +64,7 @@ def learn_hessian(
     detrend : take the least-squares plane out of ``y`` first, and add it back to the gradient.
     gamma : exponent of the adaptive penalty weights; 0 makes them equal.
     tol, max_iter : optimality violation, relative to that at zero, at which to stop; and the most iterations.
-    refit : take the values from a second solve, on the selected entries alone and with widths fitted to the data.
+    refit : take the values from the penalised spline model on the selected entries, which is far more accurate.
         Default: unless a penalty, a width, the kernel, ``local_intercept`` or ``detrend`` is set.
     weights, missing, seed, progress : as in ``fit``.
     """
@@ -108,17 +90,23 @@ def learn_hessian(
     if refit is None:  # whoever states the objective wants its solution
         refit = tuning.learns_metric and lambda1 is None
 
-    design, source = read_design(X, y, weights=weights, missing=missing)
-    if refit:
-        design, notes = without_wild_rows(design)
-        for note in notes:
-            warn(f"{note} Such rows are left out.")
+    design, source = read_design(X, y, weights=weights, missing=missing, time=False)
     varying = np.flatnonzero(np.ptp(design.values, axis=1)).tolist()
     if not varying:
         raise ValueError("Every column of X is constant.")
-    rng = np.random.default_rng(seed)
     with progress_bar(progress, "plmstruct: learning the Hessian"):
-        selection = select(*design.linear_columns(varying), design.y, design.weights, None, tuning, lambda1, rng)
-        if refit:
-            return HessianResults(source, design, [selection.path], *_refitted(design, selection.support, seed))
-        return HessianResults(source, design, [selection.path], [selection])
+        if not refit:
+            columns, owners = design.linear_columns(varying)
+            selection = select(
+                columns, owners, design.y, design.weights, None, tuning, lambda1, np.random.default_rng(seed)
+            )
+            return HessianResults(
+                source, design, SolvedDerivatives(design, selection), partial(getattr, selection, "path")
+            )
+        options = Options(method="direct", seed=seed, tuning=tuning, lambda1=lambda1)
+        model = identify(discover(design, options, relations=Relations()), source)
+        for note in warnings_of(model):
+            warn(note)
+        return HessianResults(
+            source, design, ModelDerivatives.of(model), partial(getattr, model.verdict.selection, "path")
+        )

@@ -4,6 +4,10 @@ import pytest
 import statsmodels.api as sm
 from hypothesis import given
 from hypothesis import strategies as st
+from plmstruct.discovery.multiplicity import Shares
+from plmstruct.sieve.dictionary import Dictionary, subterms
+from plmstruct.sieve.sample import Sample
+from plmstruct.sieve.scan import LEVEL_SHARES
 
 import plmstruct
 from benchmarks.designs import DESIGNS, draw_any
@@ -11,11 +15,7 @@ from benchmarks.random_problems import draw_problem
 from benchmarks.scenarios import SCENARIOS, draw
 from plmstruct.data.design import read_design
 from plmstruct.discovery.evidence import probe
-from plmstruct.discovery.multiplicity import Shares
 from plmstruct.discovery.search import Search
-from plmstruct.sieve.dictionary import Dictionary, subterms
-from plmstruct.sieve.sample import Sample
-from plmstruct.sieve.scan import LEVEL_SHARES
 
 
 @pytest.mark.parametrize("name", SCENARIOS)

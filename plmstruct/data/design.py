@@ -14,8 +14,6 @@ from plmstruct.data import columns, naming, outcome, tables
 from plmstruct.data.columns import Variable
 from plmstruct.errors import check_choice, position_of, positions_of
 
-_UNITS_IN_SUBSAMPLE = 200
-
 
 def compact(codes: Any) -> Ints:
     """The same grouping, numbered 0, 1, ... by first appearance."""
@@ -76,26 +74,6 @@ class Design:
             None if self.instruments is None else self.instruments.take(rows, axis=1),
         )
 
-    def subsample(self, size: int, rng: np.random.Generator) -> "Design":
-        """About ``size`` rows: whole clusters, unless that leaves too few to test on; then every cluster is thinned."""
-        if self.n <= size:
-            return self
-        for units in (*self.groups[:1], *self.absorb[:1]):
-            if (units.max() + 1) * size / self.n >= _UNITS_IN_SUBSAMPLE:
-                return self.take(np.flatnonzero((rng.random(units.max() + 1) < size / self.n)[units]))
-        return self.take(np.sort(rng.choice(self.n, size, replace=False)))
-
-
-@dataclass(frozen=True)
-class ProductPart:
-    """One factor of a written product: the column ``parent``, or the dummy of its ``level``."""
-
-    label: str
-    parent: str
-    level: Any
-    inputs: list[str]  # the columns of the data that it is computed from
-    values: Floats
-
 
 @dataclass(frozen=True)
 class Source:
@@ -108,9 +86,10 @@ class Source:
     incomplete_rows: int
     by_position: bool
     expand: Callable[[pd.DataFrame], pd.DataFrame] | None = field(default=None, repr=False)
-    products: Mapping[str, Sequence[ProductPart]] = field(default_factory=dict)
     instrument_names: tuple[str, ...] = ()  # one for each row of ``Design.instruments``
     time_name: str | None = None
+    offset_name: str | None = None  # None if there is no offset
+    mean_weight: float = 1.0
     event: str | None = None  # the label of the response that is coded 1
     zero_groups: tuple[int, int] = (0, 0)  # absorbed groups dropped for a response stuck at a bound, and their rows
     inputs: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # the raw columns behind each candidate
@@ -389,6 +368,8 @@ def read_design(
         by_position=not tables.has_names(X),
         instrument_names=instrument_names,
         time_name=time_name,
+        offset_name=single_names.get("offset"),
+        mean_weight=1.0 if weight is None else float(weight[kept].mean()),
         event=event,
         zero_groups=zero_groups,
         inputs={name: (name,) for name in design.names},

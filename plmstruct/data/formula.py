@@ -7,13 +7,12 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from formulaic import Formula
 from formulaic.errors import FormulaicError
 
-from plmstruct.data import columns, naming, tables
-from plmstruct.data.design import Design, ProductPart, Source, read_design
+from plmstruct.data import naming, tables
+from plmstruct.data.design import Design, Source, read_design
 from plmstruct.data.expansion import Expansion, with_outside
 from plmstruct.data.expressions import Expression
 from plmstruct.errors import listed, position_of, warn
@@ -101,25 +100,6 @@ def _check_references(expansion: Expansion, design: Design) -> None:
             warn(f"{problem}, so the reference is {variable.levels[0]!r}.")
 
 
-def _product_parts(
-    expansion: Expansion, evaluated: Mapping[str, pd.Series], kept: np.ndarray
-) -> dict[str, list[ProductPart]]:
-    encoded = {name: columns.encode(evaluated[name][kept], variable) for name, variable in expansion.variables.items()}
-    return {
-        label: [
-            ProductPart(
-                piece.label,
-                piece.name,
-                None if piece.code is None else (expansion.variables[piece.name].levels or ())[piece.code],
-                list(expansion.inputs(piece.name)),
-                piece.of(encoded[piece.name]),
-            )
-            for piece in pieces
-        ]
-        for label, pieces in expansion.products.items()
-    }
-
-
 def read_formula(
     formula: str,
     data: Any,
@@ -182,7 +162,6 @@ def read_formula(
     source = replace(
         source,
         expand=expansion,
-        products=_product_parts(expansion, evaluated, source.kept),
         inputs={name: expansion.inputs(name) for name in design.names},
         table=table.assign(),  # safe from later edits: a copy under pandas 2, and copy-on-write under pandas 3
     )

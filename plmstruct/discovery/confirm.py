@@ -1,169 +1,187 @@
-"""Step 3: keep a variable nonlinear, or a pair interacting, only if a robust test supports it."""
+"""Adjusted p-values for the variables that the search let in, and the groups among which a curve has no sure owner.
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import cache
+A variable is tested against the model without any of its terms. The weakest is removed and the rest are tested again,
+so each p-value is the least alpha at which that elimination would have stopped in time. None depends on alpha.
+"""
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 
-from plmstruct.discovery.evidence import Probe, probe
-from plmstruct.discovery.multiplicity import Shares
-from plmstruct.discovery.search import Search
-from plmstruct.sieve.controls import find_controls, holds, variance_ratio
-from plmstruct.sieve.dictionary import MAX_ORDER, Model, Term, cliques, connected_groups, edges, members, neighbours
+from plmstruct.arrays import Floats
+from plmstruct.basis.terms import Key, Term, curve, members, product, term_of
+from plmstruct.discovery.evidence import Errors, Remainder, Score
+from plmstruct.discovery.search import ENTRY, Search
+from plmstruct.discovery.shares import TESTED_RESOLUTIONS
+from plmstruct.fitting.reml import Fit
 
-_RESPELLED = 50.0  # inflation of a pattern's variance by its controls
-_DECISIVE = 1e-2  # of alpha
-_SETTLED = 1e-4  # of alpha: evidence that later changes to the model will not overturn
+_SURE = 1e-3  # the elimination stops when every adjusted p-value is below this
+_RIVAL = 0.05  # a variable's adjusted p-value given another's terms, above which that other could be the owner
+_CLOSE = 0.5  # the least correlation of a rival
+_LEAST_FAR_ROWS = 3  # no verdict rests on fewer
+_TESTED_COLUMNS = 30  # in a resolution past the first
+
+
+class Rival(NamedTuple):
+    """The term ``contested`` of ``owner`` could as well be ``terms`` of ``variable``."""
+
+    owner: int
+    variable: int
+    contested: Key
+    terms: list[Key]
+    p_value: float  # of the contested term, where that is not the owner's own
 
 
 @dataclass(frozen=True)
-class Support:
-    """The evidence for a claim: that a variable is nonlinear, or that a pair interacts."""
+class Finding:
+    """One method's answer. A variable has a p-value if it was tested."""
 
+    fit: Fit
+    p_values: dict[int, float] = field(default_factory=dict)
+    grounds: dict[int, Key] = field(default_factory=dict)  # the term that is each variable's best evidence
+    rivals: list[Rival] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class _Test:
     p_value: float
-    term: Term = ()
-    curves: bool = False  # whether the variable's own curve would do as evidence
-    rivals: frozenset[int] = frozenset()  # the variables of a term that would explain the same pattern as well
-    pattern_p_value: float = 1.0  # that there is a pattern, whoever's it is
+    key: Key
+    design_effect: float = 1.0
+    null: Fit | None = None
+    terms: tuple[Term, ...] = ()
+    prices: tuple[float, ...] = ()
 
 
-def _blocks_around(model: Model, claim: Term) -> list[Term]:
-    linked = neighbours(edges(model))
-    near = tuple(sorted(set(claim) | set.intersection(*(linked.get(v, set()) for v in claim))))
-    group = next(group for group in connected_groups(model) if claim[0] in group)
-    return [block for block in dict.fromkeys([near, group]) if 3 <= len(block) <= MAX_ORDER]
+def _tested_ends(term: Term) -> list[int]:
+    return [end for j, end in enumerate(term.ends[:TESTED_RESOLUTIONS]) if j == 0 or end <= _TESTED_COLUMNS]
 
 
-class _Trial:
-    """Tests of a claim's terms against the model without the claim."""
-
-    def __init__(self, search: Search, model: Model, claim: Term) -> None:
-        self.search, self.claim = search, claim
-        self.null = search.without(model, claim)
-        requests = {term: max(level, 2) for term, level in model.items() if set(claim) <= set(term)}
-        fit = search.fit(self.null)
-        self.probes = probe(fit, list(({claim: 2} | requests).items()))
-        self.probes += probe(fit, [(block, MAX_ORDER) for block in _blocks_around(model, claim)], claim)
-        self._p_value, self._attributed = cache(Probe.p_value), cache(self._attribute)
-
-    def _share(self, test: Probe, shares: Shares) -> float:
-        if test.block_holding is None:
-            return shares.of(test.term)
-        return shares.of(self.claim if len(self.claim) == 2 else test.term) / 2
-
-    def _attribute(self, test: Probe) -> tuple[float, frozenset[int]]:
-        """The test given the terms that correlate with its pattern, and the variables of the closest such term.
-
-        Curvature that the model misses leaks into such terms. The search is paid for by the first test, which shows
-        that there is a pattern; this one, that it is the claim's, needs no further adjustment.
-        """
-        p_value, rivals, inflation = self._given_controls(test, min(max(len(test.term), 2), 3))
-        # Where a column is a sum or ratio of others, their products only spell its curve a longer way.
-        if len(test.term) == 1 and p_value > self.search.alpha and inflation > _RESPELLED:
-            p_value, rivals, _ = self._given_controls(test, 1)
-        return p_value, rivals
-
-    def _given_controls(self, test: Probe, orders: int) -> tuple[float, frozenset[int], float]:
-        size, full = test.sizes[test.level - 1], test.fit.extend(test.columns)
-        pattern = test.effects[:size] @ test.basis[:size]
-        functional = self.search.sample.gram(full.columns[:0], full.columns) @ pattern
-        shelves = self.search.catalogue.shelves[:orders]
-        controlled, _ = find_controls(
-            full, self.null, functional[None], shelves, lambda terms: holds(terms, self.claim)
-        )
-        if controlled is full:
-            return 0.0, frozenset(), 1.0
-        given = test.fit.extend(controlled.columns[len(full.columns) :])
-        retests = probe(given, [(test.term, len(test.sizes))], test.block_holding)
-        dictionary, first = self.search.sample.dictionary, len(full.columns)
-        closest = controlled.columns[first + np.abs(controlled.whitener[first:, :first] @ functional).argmax()]
-        rivals = frozenset(dictionary.variables_in(closest))
-        p_value = min([1.0, *(retest.p_value(1.0) for retest in retests)])
-        return p_value, rivals, variance_ratio(full, controlled, functional[None])
-
-    def bound(self, shares: Shares) -> float:
-        return min((test.bound / self._share(test, shares) for test in self.probes), default=np.inf)
-
-    def support(self, shares: Shares) -> Support:
-        best = Support(np.inf)
-        for test in sorted(self.probes, key=lambda test: test.bound / self._share(test, shares))[:4]:
-            share = self._share(test, shares)
-            if (
-                test.bound / share >= min(best.p_value, 1.0)
-                or best.p_value < _SETTLED * self.search.alpha
-                or best.rivals
-            ):
-                break
-            found = Support(self._p_value(test, 1.0) / share, test.term)
-            if found.p_value <= self.search.alpha:
-                attributed, rivals = self._attributed(test)
-                unclear = rivals if attributed > self.search.alpha else frozenset()
-                found = Support(
-                    max(found.p_value, attributed), test.term, rivals=unclear, pattern_p_value=found.p_value
-                )
-            best = min(best, found, key=lambda support: support.p_value)
-        alone = [test.bound / shares.of(self.claim) for test in self.probes if test.term == self.claim]
-        return replace(best, curves=min(alone, default=np.inf) <= self.search.alpha)
+def _runs(terms: tuple[Term, ...]) -> tuple[list, list[tuple[int, list[int]]]]:
+    columns: list = []
+    runs = []
+    for term in terms:
+        runs.append((len(columns), ends := _tested_ends(term)))
+        columns += term.columns[: ends[-1]]
+    return columns, runs
 
 
-def _step_down(
-    search: Search,
-    model: Model,
-    claims: list[Term],
-    settled: dict[Term, Support],
-    shares_given: Callable[[list[Term]], Shares],
-) -> dict[Term, Support]:
-    """Confirm claims from the strongest down; each one confirmed changes the shares for the rest."""
-    found = {claim: settled[claim] for claim in claims if claim in settled}
-    accepted = list(found)
-    trials = {claim: _Trial(search, model, claim) for claim in claims if claim not in found}
-    while trials:
-        shares = shares_given(accepted)
-        for claim in sorted(trials, key=lambda claim: trials[claim].bound(shares)):
-            found[claim] = trials[claim].support(shares)
-            if found[claim].p_value <= search.alpha:
-                accepted.append(claim)
-                del trials[claim]
-                break
-        else:
-            break
-    return found
+def _far_score(fit: Fit, v: int) -> Score:
+    """Of the far values' own levels, against a line that runs through them."""
+    basis = fit.sample.basis
+    levels, (line,) = basis.far_levels(v), basis.lines(v)
+    fixed = [basis.lines(v, whole=True)[0] if c == line else c for c in fit.fixed if c not in levels]
+    null = replace(fit, fixed=fixed).without(())
+    return Remainder.of(null, levels).in_turn([(0, [len(levels)])])[0]
 
 
-def _best_partners(search: Search, found: dict[Term, Support]) -> dict[Term, Support]:
-    """Where a confirmed variable surely interacts with one of several close variables, the best of them stays."""
-    confirmed = {claim: support for claim, support in found.items() if support.p_value <= search.alpha}
-    needed = members(support.term for support in confirmed.values() if not support.curves)
-    known = members(confirmed) | search.forced
-    kept: dict[Term, Support] = {}
-    for (v,), support in found.items():
-        partners = set(support.term) - {v}
-        decisive = support.pattern_p_value < _DECISIVE * search.alpha and support.rivals > partners
-        if support.rivals and (v in needed or (decisive and partners and partners <= known)):
-            kept[v,] = replace(support, p_value=support.pattern_p_value)
-    return kept
+def _tests(search: Search, fit: Fit, variables: set[int], errors: Errors) -> dict[int, _Test]:
+    tests, waiting = {}, []
+    for v in sorted(variables):
+        prices = search.prices(fit, [key for key in fit.terms if v not in key.variables], [v])
+        tests[v] = _Test(math.inf, curve(v))
+        for key in (key for key in fit.terms if v in key.variables and key.kind == "index"):
+            whole = search.evidence[key] * math.exp(prices.of(key))
+            p_value = max(whole, search.loadings[key, v] * math.exp(prices.of_loading()))
+            tests[v] = min(tests[v], _Test(p_value, key), key=lambda test: test.p_value)
+        if fit.sample.basis.margins[v].far_rows >= _LEAST_FAR_ROWS:
+            waiting.append((v, _far_score(fit, v), prices.of(key := Key("far", (v,))), _Test(1, key)))
+        terms = tuple(term for key, term in fit.terms.items() if v in key.variables and key.kind != "index")
+        null = fit.without({term.key for term in terms}) if terms and tests[v].p_value > _SURE else fit
+        if v not in members(fit.terms) and fit.sample.basis.can_curve(v):
+            terms = (term_of(fit.sample.basis, curve(v), 2),)
+        if terms and tests[v].p_value > _SURE:
+            columns, runs = _runs(terms)
+            rest = Remainder.of(null, columns)
+            scores = [rest.in_turn([run])[0] for run in runs]
+            costs = [prices.of(term.key) for term in terms]
+            bounds = [score.classical(errors.scale, errors.df).min() * math.exp(c) for score, c in zip(scores, costs)]
+            for j in np.argsort(bounds, kind="stable")[:2].tolist():
+                waiting.append((v, scores[j], costs[j], _Test(bounds[j], terms[j].key, 1.0, null, terms, tuple(costs))))
+    for (v, _, price, test), evidence in zip(waiting, errors.test([score for _, score, _, _ in waiting])):
+        if (p_value := evidence.p_value * math.exp(price)) < tests[v].p_value:
+            tests[v] = replace(test, p_value=p_value, design_effect=evidence.design_effect)
+    return tests
 
 
-def confirm(search: Search, model: Model, earlier: dict[Term, Support]) -> dict[Term, Support]:
-    """The support for each nonlinear variable and, if all of them hold, for each interaction."""
-    allowed = set(cliques(model))
-    settled = {
-        claim: old for claim, old in earlier.items() if old.p_value < _SETTLED * search.alpha and old.term in allowed
-    }
-    count, variables = len(search.candidates), sorted(members(model) - search.forced)
-    found = _step_down(
-        search, model, [(v,) for v in variables], settled, lambda known: Shares(count, members(known) | search.forced)
+def _correlations(search: Search, fit: Fit) -> Floats:
+    """Between the candidates that have one linear column; zero for other variables."""
+    basis = fit.sample.basis
+    plain = [v for v in search.candidates if not basis.has_levels(v)]
+    gram = fit.sample.gram([fit.fixed[0], *(basis.lines(v)[0] for v in plain)])[1:, 1:]
+    gram = gram[1:, 1:] - np.outer(gram[0, 1:], gram[0, 1:]) / (gram[0, 0] + 1e-9)
+    out, deviations = np.zeros((len(basis.margins),) * 2), np.sqrt(gram.diagonal().clip(1e-9))
+    out[np.ix_(plain, plain)] = np.abs(gram) / np.outer(deviations, deviations)
+    return out
+
+
+def _rivals(v: int, test: _Test, others: list[int], errors: Errors) -> Iterator[Rival]:
+    """The variables that, put in the place of v in one of its terms, take most of its evidence and leave too little."""
+    if test.null is None:
+        return
+    basis, scale = test.null.sample.basis, errors.scale * test.design_effect
+    columns, runs = _runs(test.terms)
+    rest, stand_ins = Remainder.of(test.null, columns), []
+
+    def weigh(score: Score, j: int) -> tuple[float, float]:
+        p_value = score.classical(scale, errors.df).min() * math.exp(test.prices[j])
+        return p_value, score.effects @ score.effects - len(score.effects) * scale
+
+    alone = [weigh(rest.in_turn([run])[0], j) for j, run in enumerate(runs)]
+    for (j, term), w in itertools.product(enumerate(test.terms), others):
+        if term.key.kind in ("curve", "product") and (alone[j][0] <= ENTRY or term.key == test.key):
+            keys = dict.fromkeys([product(*({w} | set(term.variables) - {v})), curve(w)])
+            keys = {key: None for key in keys if key.kind == "product" or basis.can_curve(w)}
+            if added := [c for key in keys for c in term_of(basis, key, 1 + (key.kind == "curve")).columns]:
+                stand_ins.append((j, w, list(keys), (len(columns), [len(added)])))
+                columns = columns + added
+    rest = Remainder.of(test.null, columns)
+    for j, w, terms, run in stand_ins:
+        p_value, left = weigh(rest.in_turn([run, runs[j]])[1], j)
+        if p_value > _RIVAL and left < alone[j][1] / 2:
+            yield Rival(v, w, test.terms[j].key, terms, 0.0 if test.terms[j].key == test.key else alone[j][0])
+
+
+def confirm(search: Search, fit: Fit) -> Finding:
+    basis = fit.sample.basis
+    finding = Finding(fit, dict.fromkeys(set(search.candidates) - search.forced, 1.0))
+    left = members(fit.terms) | {v for v in search.candidates if basis.margins[v].far_rows >= _LEAST_FAR_ROWS}
+    if not (left := left - search.forced):
+        return finding
+    # A product can take the place of a curve in the fit, and must not then get the credit for it.
+    model = fit.undersmoothed(3, [key for key in fit.terms if key.kind == "curve"])
+    errors = Errors(fit, fit.residual, fit.scale, fit.df)
+    close, bound = _correlations(search, fit), math.inf
+    tests = _tests(search, model, left, errors)
+
+    def record(v: int) -> None:
+        if (p_value := min(bound, tests[v].p_value)) <= min(ENTRY, finding.p_values[v]):
+            finding.p_values[v], finding.grounds[v] = p_value, tests[v].key
+            nearest = np.argsort(-close[v], kind="stable").tolist()
+            others = [w for w in nearest if close[v, w] > _CLOSE and w not in left | search.forced | {v}][:5]
+            if others and tests[v].p_value <= ENTRY:
+                finding.rivals.extend(_rivals(v, tests[v], others, errors))
+
+    while left and tests[weakest := max(sorted(left), key=lambda v: tests[v].p_value)].p_value > _SURE:
+        record(weakest)
+        bound, left = min(bound, tests[weakest].p_value), left - {weakest}
+        gone = [key for key in model.terms if weakest in key.variables and key.kind != "index"]
+        model = model.without(gone)
+        # A variable that was sure stays so, unless it has just lost its evidence or gained a rival.
+        again = {v for v in left if tests[v].p_value > _SURE or tests[v].key in gone or close[v, weakest] > _CLOSE}
+        for v, test in _tests(search, model, again, errors).items():
+            tests[v] = replace(test, key=tests[v].key) if test.p_value > bound else test
+    for v in sorted(left):
+        record(v)
+    # Close variables can take one another out, one by one, and their curve would be lost with the last.
+    removed = members(fit.terms) - left - search.forced
+    tests, bound = (
+        _tests(search, model, {v for v in removed if close[v, list(removed - {v})].max(initial=0) > _CLOSE}, errors),
+        math.inf,
     )
-    found |= _best_partners(search, found)
-    if any(support.p_value > search.alpha for support in found.values()):
-        return found
-    known = search.nonlinear(model)
-    pairs = _step_down(search, model, sorted(edges(model)), settled, lambda accepted: Shares(count, known, accepted))
-    # Evidence that a variable interacts may be spread too thinly for any one pair to pass; it keeps its best.
-    for (v,), support in found.items():
-        if own := [pair for pair in pairs if v in pair and not support.curves]:
-            best = min(own, key=lambda pair: pairs[pair].p_value)
-            if pairs[best].p_value > search.alpha:
-                pairs[best] = Support(search.alpha, best)
-    return found | pairs
+    for v in tests:
+        record(v)
+    return finding

@@ -1,174 +1,179 @@
-"""The test of one term against a fit.
+"""Score tests of a term against a penalised fit.
 
-A level's p-value is the larger of two. The classical F test guards against skewed errors, which can make a sandwich
-variance too small. The robust test guards against unequal variance and clustering.
+A p-value is the larger of two. The classical F test guards against skewed errors, which can make a sandwich variance
+too small. The robust test guards against unequal variance, clusters and serial correlation.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
 from plmstruct.arrays import Floats, Ints, cluster_sums
-from plmstruct.data.design import Design
+from plmstruct.basis.functions import Column
+from plmstruct.discovery.shares import RESOLUTION_PRICES
+from plmstruct.fitting.dependence import independent_units
+from plmstruct.fitting.reml import Fit
+from plmstruct.fitting.sample import sum_over_rows
 from plmstruct.kernels.gram import whitener_of
-from plmstruct.sieve.dictionary import Term
-from plmstruct.sieve.regression import Regression
-from plmstruct.sieve.scan import LEVEL_SHARES
 
-MIN_IMPLIED_CLUSTERS = 10
-_SWALLOWED_NOISE = 5.0  # in variances of one direction
-_MAX_TESTED_COLUMNS = 70
-_ENOUGH_ROWS = 200
-_BATCH_COLUMNS = 96
-_ROWS_WITH_OWN_LEVERAGE = 8_000  # with more, the mean leverage serves
+_NEW = 1e-7  # share of a column's sum of squares that a fit must leave for it to be tested
+_PLAIN = 1e-20  # a p-value that no price can undo
+_MOST_CELLS = 16_000_000
 
 
-def clusters_for_tests(design: Design) -> tuple[Ints, ...]:
-    """The user's clusters; else the first absorbed factor, if it has enough levels to test on."""
-    return design.groups or tuple(codes for codes in design.clusters if codes.max() + 1 >= MIN_IMPLIED_CLUSTERS)
+@dataclass(frozen=True)
+class Remainder:
+    """What a fit leaves of further columns Z. P is its residual maker, so a score Z'Py has the variance Z'PZ."""
+
+    fit: Fit
+    columns: list[Column]
+    overlap: Floats  # root X'Z
+    gram: Floats  # Z'PZ
+    scores: Floats
+    floor: Floats
+
+    @classmethod
+    def of(cls, fit: Fit, columns: list[Column]) -> "Remainder":
+        gram, width = fit.sample.gram(fit.columns + columns), len(fit.columns) + 1
+        overlap, own = fit.root @ gram[1:width, width:], gram[width:, width:]
+        floor = _NEW * fit.sample.squares(columns, own.diagonal())
+        return cls(fit, columns, overlap, own - overlap.T @ overlap, gram[0, width:] - fit.effects @ overlap, floor)
+
+    def whitener(self, at: Ints) -> Floats:
+        return whitener_of(self.gram.take(at, axis=0).take(at, axis=1), self.floor[at])
+
+    def in_turn(self, runs: Sequence[tuple[int, Sequence[int]]]) -> list["Score"]:
+        """A score for each run of columns, given the runs before it. A run is its start and its resolutions' ends."""
+        at = np.concatenate([np.arange(start, start + ends[-1]) for start, ends in runs])
+        whitener = self.whitener(at)
+        effects, kept, scores, first = whitener @ self.scores[at], whitener.diagonal() > 0, [], 0
+        for _, ends in runs:
+            own = slice(first, first := first + ends[-1])
+            sizes = kept[own].cumsum()[np.array(ends) - 1]
+            scores.append(Score(effects[own][kept[own]], sizes, whitener[own, :first][kept[own]], at[:first], self))
+        return scores
 
 
-def first_clusters(design: Design) -> Ints | None:
-    """For steps that can heed only one clustering."""
-    return next(iter(clusters_for_tests(design)), None)
+@dataclass(frozen=True)
+class Score:
+    """One term's independent scores, smooth ones first, and how many belong to each resolution that is tested."""
 
-
-def _evened_out(fit: Regression, directions: Floats) -> Floats:
-    """Orthonormal directions near these, in which rows of high leverage count for less.
-
-    A product of several variables is large in a few rows only, and a test along it has only their errors to go by.
-    """
-    own = np.einsum("ki,ki->i", directions, directions)
-    effective_rows = len(directions) ** 2 / (own @ own)
-    if effective_rows > min(_ENOUGH_ROWS, len(own) / 3.5) or fit.sample.absorber:
-        return directions
-    evened = fit.project_out(directions / np.sqrt(1 + own / (1.5 * own.mean())))
-    return whitener_of(evened @ evened.T, np.full(len(evened), 1e-12)) @ evened
-
-
-def _robust_p_value(fit: Regression, directions: Floats, effects: Floats, evened: Floats) -> float:
-    """The explained sum of squares over its sandwich expectation, referred to an F law with matched moments.
-
-    Unlike a Wald test it inverts no estimated matrix, so it keeps its level and its power with many directions and few
-    rows or clusters. Where a few rows carry the directions, the denominator has few degrees of freedom, so that no
-    curve rests on one point. The errors are those left by ``directions``; the test runs along ``evened``.
-    """
-    sample, size = fit.sample, len(effects)
-    clusters = clusters_for_tests(sample.design)
-    absorbed = sample.absorber.rank_outside(clusters[0]) if sample.absorber and clusters else sample.absorbed
-    leverage = fit.leverage if sample.n <= _ROWS_WITH_OWN_LEVERAGE else fit.rank / sample.n
-    own, fitted = np.einsum("ki,ki->i", directions, directions), effects @ directions
-    error = (fit.residual - fitted) / np.sqrt(np.maximum(1 - absorbed / sample.n - leverage - own, 1e-3))
-    directions, effects, own = evened, evened @ fit.residual, np.einsum("ki,ki->i", evened, evened)
-
-    total, numerator_df, denominator_df = 1e-300, np.inf, np.inf
-    for which, codes in enumerate(clusters or (None,)):  # adding the variances of two clusterings errs on the safe side
-        if codes is None:
-            mass, units = own, float(sample.n)
-            sums = directions * error
-        else:
-            mass = np.bincount(codes, own)
-            inflated, units = _restore_cluster_means(fit, directions, error, which)
-            sums = cluster_sums(directions * inflated, codes) / np.sqrt(np.maximum(1 - mass / size, 0.05))
-        variances = np.einsum("kg,kg->g", sums, sums) + 1e-300
-        noise = variances.sum()
-        # A false alarm is noise that the fit has swallowed, so a noise-sized part of the fit counts as error.
-        swallowed = min(1.0, _SWALLOWED_NOISE * noise / size / (effects @ effects + 1e-300))
-        taken = cluster_sums(directions * fitted, codes)
-        variances += swallowed * np.einsum("kg,kg->g", taken, taken)
-        meat = (sums @ sums.T + swallowed * taken @ taken.T) / variances.sum()
-        total += variances.sum()
-        variances /= variances.sum()
-        numerator_df = min(numerator_df, 1 / (np.vdot(meat, meat) + 1e-300))
-        denominator_df = min(denominator_df, size**2 / (mass @ mass), 3 / (variances @ variances), units)
-    return float(special.fdtrc(numerator_df, max(denominator_df, 0.1), effects @ effects / total))
-
-
-def _restore_cluster_means(fit: Regression, directions: Floats, error: Floats, which: int) -> tuple[Floats, float]:
-    """Errors with each cluster's mean scaled up to what a fit without that cluster would leave, and the means' df.
-
-    Columns that are nearly constant within clusters soak up the clusters' errors, however many rows there are.
-    """
-    codes = clusters_for_tests(fit.sample.design)[which]
-    level = fit.sample.cluster_level(codes)
-    taken = np.square(cluster_sums(directions * level, codes)).sum(axis=0) + fit.cluster_leverages[which]
-    spare = np.maximum(1 - taken, 1e-6)
-    return error + level * (np.bincount(codes, error * level) * (1 / spare - 1))[codes], min(
-        spare.sum(), len(spare) - 1
-    )
-
-
-@dataclass(frozen=True, eq=False)
-class Probe:
-    """A term's columns, made orthonormal given a fit, with the classical test of each level."""
-
-    term: Term
-    block_holding: Term | None
-    fit: Regression
-    columns: Ints
-    basis: Floats  # orthonormal directions, as combinations of the fit's columns and then the term's
-    effects: Floats  # the response's coordinate on each
-    sizes: Ints  # directions at each level
-    classical: Floats  # p-value at each level, divided by the level's share
+    effects: Floats
+    sizes: Ints
+    whitener: Floats  # from the scores of the remainder's columns ``at`` to ``effects``
+    at: Ints
+    remainder: "Remainder"
 
     @property
-    def bound(self) -> float:
-        """No more than ``p_value``."""
-        return float(self.classical.min(initial=np.inf))
+    def directions(self) -> tuple[list[Column], Floats]:
+        """Columns, and the coefficients on them of each score's weights."""
+        rest = self.remainder
+        on_fit = -(self.whitener @ rest.overlap[:, self.at].T) @ rest.fit.root
+        return rest.fit.columns + [rest.columns[j] for j in self.at], np.hstack([on_fit, self.whitener])
 
-    @property
-    def level(self) -> int:
-        gain = np.cumsum(self.effects**2)[self.sizes - 1]
-        return int(np.lexsort((-gain, self.classical))[0]) + 1
+    def classical(self, scale: float, df: float) -> Floats:
+        """The p-value at each resolution, adjusted for the choice among them."""
+        sizes, explained = np.maximum(self.sizes, 1), np.append(0, np.cumsum(self.effects**2))[self.sizes]
+        return special.fdtrc(sizes, max(df, 1), explained / sizes / scale) * np.exp(RESOLUTION_PRICES[: len(sizes)])
 
-    def p_value(self, cutoff: float) -> float:
-        """Adjusted for the choice of level; infinite if certainly above ``cutoff``."""
-        if self.bound > cutoff:
-            return np.inf
-        # Lower levels than the classical best have fewer variances to estimate, and may be the robust best.
-        levels = [j for j in sorted({0, 1, self.level - 1}) if j < self.level and self.classical[j] <= cutoff]
-        fit, sample = self.fit, self.fit.sample
-        directions = sample.combine(np.concatenate([fit.columns, self.columns]), self.basis[: self.sizes[levels[-1]]])
-        best, evened = np.inf, _evened_out(fit, directions)
-        for j in reversed(levels):
-            if self.classical[j] < best:
-                size = self.sizes[j]
-                robust = _robust_p_value(fit, directions[:size], self.effects[:size], evened[:size])
-                best = min(best, max(robust / LEVEL_SHARES[j], self.classical[j]))
+
+class Evidence(NamedTuple):
+    p_value: float  # adjusted for the choice of resolution, not for the search
+    design_effect: float = 1.0  # the robust variance over the classical one, if that is more
+
+
+class Errors:
+    """The residuals of a model that holds the tested terms, and the units within which they may be correlated."""
+
+    def __init__(self, fit: Fit, residual: Floats, scale: float, df: float) -> None:
+        sample = fit.sample
+        self.fit, self.residual, self.scale, self.df = fit, residual, scale, df
+        self.units = independent_units(sample.design, residual)
+        absorbed = sample.absorber.rank_outside(self.units[0]) if sample.absorber and self.units else sample.absorbed
+        self.spare = 1 - (absorbed + fit.edf.sum()) / sample.n  # one less the mean leverage
+
+    @cached_property
+    def _unit_means(self) -> list[tuple[Floats, Floats]]:
+        """For each grouping, the rows' weights in their unit's mean, and the leverage of each such mean."""
+        sample, found = self.fit.sample, []
+        read = sample.reader(self.fit.columns)
+        for codes in self.units:
+            level = sample.roots / np.sqrt(np.bincount(codes, sample.roots**2))[codes]
+            count = codes.max() + 1
+            if self.fit.edf.sum() < 0.02 * count:  # negligible, and costly with so many units
+                found.append((level, np.full(count, self.fit.edf.sum() / count)))
+                continue
+
+            def sums(rows: slice, codes: Ints = codes, level: Floats = level, count: int = count) -> Floats:
+                return cluster_sums(read(rows) * level[rows], codes[rows], count)
+
+            found.append((level, np.square(self.fit.root @ sum_over_rows(sample.n, sums)).sum(axis=0)))
+        return found
+
+    def _robust(self, directions: Floats, effects: Floats, error: Floats) -> Evidence:
+        """The explained sum of squares over its sandwich expectation, referred to an F law with matched moments.
+
+        Unlike a Wald test it inverts no estimated matrix, so it keeps its level with many directions and few units.
+        Where a few rows carry the directions, the denominator has few degrees of freedom.
+        """
+        own = np.einsum("ki,ki->i", directions, directions)
+        shrinkage = self.scale * max(len(effects) - own.sum(), 0.0)  # the fit's own bias, as the prior expects it
+        total, numerator_df, denominator_df = shrinkage + 1e-300, np.inf, np.inf
+        for which, codes in enumerate(self.units or (None,)):  # adding two groupings' variances errs on the safe side
+            if codes is None:
+                mass, sums, free = own, directions * error, self.df
+            else:
+                # Columns that are nearly constant within units soak up their errors, however many rows they have.
+                level, leverage = self._unit_means[which]
+                left = (1 - leverage - np.square(cluster_sums(directions * level, codes)).sum(axis=0)).clip(1e-3)
+                # Where they take most of a unit's error, what they fitted there counts as error too.
+                restoring = np.bincount(codes, error * level) * (left**-0.5 - 1)
+                restoring = np.where(left > 0.3, restoring, np.bincount(codes, (effects @ directions) * level))
+                restored = error + level * restoring[codes]
+                mass, free = np.bincount(codes, own), min(left.sum(), len(left) - 1)
+                sums = cluster_sums(directions * restored, codes) / np.sqrt((1 - mass / len(effects)).clip(0.05))
+            meat, variances = sums @ sums.T, np.einsum("kg,kg->g", sums, sums)
+            total += (trace := variances.sum() + 1e-150)
+            numerator_df = min(numerator_df, trace**2 / (np.vdot(meat, meat) + 1e-300))
+            evenness = mass.sum() ** 2 / (mass @ mass), 3 * trace**2 / (variances @ variances + 1e-300)
+            denominator_df = min(denominator_df, *evenness, free)
+        p_value = special.fdtrc(max(numerator_df, 1), max(denominator_df, 0.1), effects @ effects / total)
+        return Evidence(float(p_value), max(total / len(effects) / self.scale, 1.0))
+
+    def _evidence(self, score: Score, directions: Floats, residual: Floats) -> Evidence:
+        residual = residual - (directions @ residual) @ directions
+        spare = (self.spare - np.einsum("ki,ki->i", directions, directions)).clip(1e-3)
+        classical, best = score.classical(self.scale, self.df), Evidence(1.0)
+        for j in np.argsort(classical, kind="stable").tolist():
+            if _PLAIN < best.p_value > classical[j] and (size := score.sizes[j]):
+                p_value, design_effect = self._robust(
+                    directions[:size], score.effects[:size], residual / np.sqrt(spare)
+                )
+                best = min(best, Evidence(max(p_value * np.exp(RESOLUTION_PRICES[j]), classical[j]), design_effect))
         return best
 
+    def test(self, scores: Sequence[Score], in_turn: bool = False) -> list[Evidence]:
+        """For each score, the evidence at its best resolution. Those that fit in memory share a pass over the rows.
 
-def probe(fit: Regression, requests: Sequence[tuple[Term, int]], block_holding: Term | None = None) -> list[Probe]:
-    """A probe for each term, up to the given level.
-
-    With ``block_holding``, each term stands for its whole block: all its subterms that hold those variables.
-    """
-    dictionary, probes = fit.sample.dictionary, []
-    most = min(_MAX_TESTED_COLUMNS, max(fit.df // 8, min(fit.df // 3, 16)))
-    waiting = []
-    for term, level in requests:
-        ladder = dictionary.ladder(term) if block_holding is None else dictionary.block(term, block_holding)
-        asked = ladder.ends[1 : 1 + min(level, len(LEVEL_SHARES))]
-        if affordable := [end for end in asked if end <= most or end == asked[0] <= fit.df // 2]:
-            waiting.append((term, ladder.columns[: affordable[-1]], np.array(affordable)))
-    while waiting:
-        count = max(int((np.cumsum([len(columns) for _, columns, _ in waiting]) <= _BATCH_COLUMNS).sum()), 1)
-        batch, waiting = waiting[:count], waiting[count:]
-        rest, start = fit.remainder(np.concatenate([columns for _, columns, _ in batch])), 0
-        projection = rest.overlap.T @ fit.whitener
-        for term, columns, ends in batch:
-            part = slice(start, start := start + len(columns))
-            whitener = rest.whitener(part)
-            kept = whitener.diagonal() != 0
-            if not kept.any():
-                continue
-            whitener, sizes = whitener[kept], np.cumsum(kept)[ends - 1]
-            effects = whitener @ rest.scores[part]
-            explained = np.minimum(np.cumsum(effects**2)[sizes - 1] / max(fit.rss, 1e-300), 1.0)
-            p_values = special.betainc((fit.df - sizes) / 2, np.maximum(sizes, 1) / 2, 1 - explained)
-            classical = np.where(sizes > 0, p_values / LEVEL_SHARES[: len(sizes)], np.inf)
-            basis = np.hstack([-whitener @ projection[part], whitener])
-            probes.append(Probe(term, block_holding, fit, columns, basis, effects, sizes, classical))
-    return probes
+        The robust variance uses the residuals of the score's own null model, since a larger one may have fitted the
+        noise just where the score looks. Scores taken ``in_turn`` use those that are left after them all.
+        """
+        sample, found = self.fit.sample, []
+        while len(found) < len(scores):
+            waiting = scores[len(found) :]
+            ends = np.cumsum([len(score.effects) + 1 for score in waiting])
+            count = max(int((ends * sample.n <= _MOST_CELLS).sum()), 1)
+            parts = [score.directions for score in waiting[:count]]
+            places = {column: j for j, column in enumerate(dict.fromkeys(c for columns, _ in parts for c in columns))}
+            stacked = np.zeros((ends[count - 1], len(places)))
+            for score, (columns, coefficients), end in zip(waiting, parts, ends):
+                at, null = [places[column] for column in columns], score.remainder.fit
+                np.add.at(stacked[end - 1 - len(coefficients) : end - 1].T, at, coefficients.T)
+                np.add.at(stacked[end - 1], at[: len(null.columns)], null.coefficients)
+            for score, rows in zip(waiting, np.split(sample.combine(list(places), stacked), ends[: count - 1])):
+                found.append(self._evidence(score, rows[:-1], self.residual if in_turn else sample.target - rows[-1]))
+        return found

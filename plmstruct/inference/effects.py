@@ -1,169 +1,145 @@
-"""Effects of nonlinear variables, as combinations of the model's coefficients.
+"""Slopes, average effects and jumps as targets."""
 
-Every column is linear in each variable's slots. So a derivative, a contrast or a partial dependence in one variable is
-the same product with that variable's slots replaced.
-"""
-
-from collections.abc import Mapping, Sequence
-from functools import partial
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from plmstruct.arrays import Floats, Ints
-from plmstruct.data.design import ProductPart
-from plmstruct.inference.carriers import Function, carriers_of
-from plmstruct.inference.model import IdentifiedModel
-from plmstruct.sieve.basis import NumericBasis
-from plmstruct.sieve.blocks import Block, split_rows, sum_over
-from plmstruct.sieve.dictionary import multiply_slots
+from plmstruct.arrays import Floats, Ints, Mask
+from plmstruct.basis.functions import as_array
+from plmstruct.basis.margin import Margin
+from plmstruct.basis.terms import JUMPS, Key
+from plmstruct.fitting.reml import Fit
+from plmstruct.fitting.sample import sum_over_rows
+from plmstruct.inference.model import Model, Slope
+from plmstruct.inference.overlap import present_levels
+from plmstruct.inference.targets import Targets
 
-_MASS_POINT, _MASS_POINT_ROWS = 0.04, 10
-_STEP = 1e-4  # in standard deviations
+_STEP = 1e-3  # of a finite difference, in standard deviations
+
+Groups = Sequence[tuple[Any, Mask]]
 
 
-def _always(value: Floats) -> Function:
-    return lambda _: value
+def slope_targets(fit: Fit, slopes: Sequence[Slope]) -> Targets:
+    places, functionals = {column: j for j, column in enumerate(fit.fixed)}, np.zeros((len(slopes), len(fit.columns)))
+    for row, slope in zip(functionals, slopes):
+        row[places[slope.column]] = slope.scale
+    return Targets.linear([slope.label for slope in slopes], [slope.variable for slope in slopes], functionals, fit)
 
 
-class Dependence:
-    """How the fitted function depends on one variable: its slots, each times functions of the others."""
+def jump_targets(fit: Fit) -> Targets:
+    """The height of each step, and of each mass point above its curve. The labels are the terms' keys."""
+    keys = sorted((key for key in fit.terms if key.kind in ("step", "point")), key=lambda key: key[1:])
+    functionals = fit.sample.unit * np.eye(len(fit.columns))[[fit.spans[key].start for key in keys]]
+    return Targets.linear(keys, [key.variables[0] for key in keys], functionals, fit)
 
-    def __init__(self, model: IdentifiedModel, variable: int, products: Mapping[str, Sequence[ProductPart]]) -> None:
-        self.model, self.variable = model, variable
-        dictionary = model.sample.dictionary
-        self.basis = dictionary.bases[variable]
-        factors = dictionary.factors[model.fit.columns]
-        own = dictionary.slot_owner[factors] == variable
-        self.columns = np.flatnonzero(own.any(axis=1))
-        self.slot_of: Ints = factors[own] - dictionary.linear_start[variable]
-        self.others = np.where(own, 0, factors)[self.columns].astype(np.int32)
-        self.others = np.ascontiguousarray(np.sort(self.others)[:, ::-1])
-        self.levels = model.sample.design.variables[variable].levels
-        self.carriers = list(carriers_of(model, variable, products))
 
-    def _on_rows(self, function: Function) -> Floats:
-        x = self.model.sample.design.values[self.variable]
-        return np.concatenate([function(x[block.rows]) for block in split_rows(len(x))])
+def smooth_columns(model: Model, v: int) -> Ints:
+    """The positions of the variable's columns that have a derivative in it."""
+    own, fit = model.own_columns(v), model.fit
+    jumps = [j for key, span in fit.spans.items() if key.kind in JUMPS for j in range(span.start, span.stop)]
+    return own[~np.isin(own, jumps)]
 
-    def slots_at(self, x: Floats) -> Floats:
-        """For each of the columns, the variable's own factor at these values."""
-        x = np.array(x, dtype=float)
-        slots = np.empty((max(self.slot_of.max() + 1, self.basis.width), len(x)))
-        self.basis.fill_linear(x, slots[: self.basis.width])
-        if len(slots) > self.basis.width:
-            self.basis.fill_ladder(x, slots[self.basis.width :])
-        return slots[self.slot_of]
 
-    def _derivative(self, function: Function, x: Floats) -> Floats:
-        """For a variable with few values, the slope between the neighbouring values."""
-        basis = self.basis
-        assert isinstance(basis, NumericBasis)
-        x = x.clip(*basis.bulk)
-        if basis.support is None:
-            low, high = x - (step := _STEP * min(basis.scale, np.ptp(basis.bulk))), x + step
-        else:
-            at = np.searchsorted(basis.support, x)
-            low, high = basis.support.take(at - 1, mode="clip"), basis.support.take(at + 1, mode="clip")
-        low, high = low.clip(*basis.bulk), high.clip(*basis.bulk)
-        return (function(high) - function(low)) / np.where(high > low, high - low, 1.0)
+def neighbours(margin: Margin, x: Floats, step: float = _STEP) -> tuple[Floats, Floats]:
+    """The values on either side, between which a derivative is taken: for a discrete variable, the next ones."""
+    x = x.clip(margin.low, margin.high)
+    if margin.support is not None:
+        at = np.searchsorted(margin.support, x)
+        exact = margin.support.take(at, mode="clip") == x
+        return margin.support.take(at - 1, mode="clip"), margin.support.take(at + exact, mode="clip")
+    step = max(step * margin.scale, margin.lattice)
+    return (x - step).clip(margin.low), (x + step).clip(None, margin.high)
 
-    def _effect_weights(self) -> Floats | None:
-        """A far mass point has no derivative, so its rows are left out of the average."""
-        design = self.model.sample.design
-        if not isinstance(self.basis, NumericBasis) or self.basis.bulk == self.basis.span:
-            return design.weights
-        x = design.values[self.variable]
-        weights = (x == x.clip(*self.basis.bulk)) * (1.0 if design.weights is None else design.weights)
-        return weights / weights.mean()
 
-    def mass_point_note(self) -> str | None:
-        """For many rows at an end of a continuous variable, where a curve's slope is least sure."""
-        basis, design = self.basis, self.model.sample.design
-        if not isinstance(basis, NumericBasis) or basis.support is not None or not basis.depth:
-            return None
-        x, weights = design.values[self.variable], self._effect_weights()
-        share, end = max((np.average(x == end, weights=weights), end) for end in basis.span)
-        if share < _MASS_POINT or share * design.n < _MASS_POINT_ROWS:
-            return None
-        name = design.names[self.variable]
-        return (
-            f"{share:.0%} of the rows have {name} = {end:g}, so its average effect leans on the slope at that one "
-            f"point, and has no meaning if y jumps there. Compare values with partial_effect({name!r}) instead."
-        )
+@dataclass(frozen=True)
+class Contrast:
+    """For each row, the change in the mean response as a variable goes from ``low`` to ``high``, over ``length``."""
 
-    def average(self, own: Function, weights: Floats | None, sampling: Floats | None = None) -> Floats:
-        """The mean over rows of each column with the variable's factor replaced by ``own(x)``, in units of y.
+    variable: int
+    columns: Ints  # those that change
+    low: Floats
+    high: Floats
+    length: Floats
+    rows: Mask  # over which it is averaged
 
-        ``sampling`` receives each row's influence on that mean at the fitted coefficients.
-        """
-        sample = self.model.sample
-        x, slots_of = sample.design.values[self.variable], sample.slot_reader(self.others)
-        coefficients = self.model.fit.coefficients[self.columns]
+    def targets(self, model: Model, labels: list, shares: Floats, on_link: bool = False) -> Targets:
+        """Its means under ``shares``, targets by rows, each of which sums to one."""
+        fit, family, basis, n = model.fit, model.family, model.basis, model.design.n
+        columns, linear = as_array(fit.columns)[self.columns], family.is_linear or on_link
+        coefficients, changes = fit.sample.unit * fit.coefficients[self.columns], np.empty(n)
+        predictor, shifts = None if linear else model.predictor, np.empty(0 if linear else n)
 
-        def total(block: Block) -> Floats:
-            columns = multiply_slots(slots_of(block), self.others) * own(x[block.rows])
-            if sampling is not None:
-                sampling[block.rows] = coefficients @ columns
-            return columns.sum(axis=1) if weights is None else columns @ weights[block.rows]
-
-        means = sum_over(sample.blocks, total) / sample.n
-        if sampling is not None:
-            sampling -= coefficients @ means
-            sampling *= (1.0 if weights is None else weights) * sample.y_scale / sample.n
-        return means * sample.y_scale
-
-    def spread(self, own: Floats) -> Floats:
-        """From values for these columns to functionals on all the fit's columns."""
-        functionals = np.zeros((len(own), len(self.model.fit.columns)))
-        functionals[:, self.columns] = own
-        return functionals
-
-    def average_effects(self, sampling: Floats) -> Floats:
-        """The average derivative, or each level's average contrast with the reference."""
-        codes, weights = np.arange(self.basis.width + 1.0), self._effect_weights()
-        if isinstance(self.basis, NumericBasis):
-            functionals = self.spread(
-                self.average(partial(self._derivative, self.slots_at), weights, sampling[0])[None]
+        def total(rows: slice) -> Floats:
+            low, high = (
+                basis.evaluate(model.mover.moved(self.variable, rows, x[rows]), columns) for x in (self.low, self.high)
             )
-        else:
-            levels = self.slots_at(codes)
-            contrasts = (levels[:, 1:] - levels[:, :1]).T[:, :, None]
-            functionals = self.spread(
-                np.array([self.average(_always(c), weights, row) for c, row in zip(contrasts, sampling)])
-            )
-        for carrier in self.carriers:
-            slope, rest = carrier.slope, carrier.rest
-            if self.levels is None:
-                changes = self._on_rows(partial(self._derivative, carrier))[None] * rest
+            if predictor is None:
+                high -= low
+                changes[rows] = coefficients @ high
             else:
-                changes = np.outer(carrier(codes[1:]) - carrier(codes[:1]), rest)
-            means = np.average(changes, axis=1, weights=weights)
-            functionals += np.outer(means, slope)
-            deviations = (changes - means[:, None]) * (1.0 if weights is None else weights) / len(rest)
-            sampling[: len(means)] += (slope @ self.model.fit.coefficients) * deviations
-        return functionals
+                seen = basis.evaluate(model.design.values, columns, rows)
+                below, above = (predictor[rows] + coefficients @ (side - seen) for side in (low, high))
+                changes[rows] = family.mean(above) - family.mean(below)
+                below, above = family.slope(below), family.slope(above)
+                high, shifts[rows] = (high - seen) * above - (low - seen) * below, above - below
+            return (shares[:, rows] / self.length[rows]) @ high.T
 
-    def profile(self, grid: Floats) -> tuple[Floats, Floats]:
-        """The partial dependence on ``grid`` as ``loadings @ functionals``, with as few functionals as slots.
+        functionals = np.zeros((len(labels), len(fit.columns)))
+        functionals[:, self.columns] = fit.sample.unit * sum_over_rows(n, total)
+        changes /= self.length
+        values, diffuse = shares @ changes, None if linear else shares * (shifts / self.length / fit.sample.roots)
+        owners = np.full(len(labels), self.variable)
+        return Targets(labels, owners, values, functionals, diffuse, None, shares * (changes - values[:, None]))
 
-        It is zero on average for a numeric variable, and at the reference for a factor.
-        """
-        design = self.model.sample.design
-        if isinstance(self.basis, NumericBasis):
-            x, weights = design.values[self.variable], design.weights
 
-            def total(block: Block) -> Floats:
-                slots = self.slots_at(x[block.rows])
-                return slots.sum(axis=1) if weights is None else slots @ weights[block.rows]
+def level_contrast(model: Model, v: int, level: float, rows: Mask) -> Contrast:
+    """From the reference to this level. A dummy that is a number counts for each unit, as its slope would."""
+    margin, basis, n = model.basis.margins[v], model.basis, model.design.n
+    own, ends = model.own_columns(v), np.array([margin.low, level])
+    if basis.has_levels(v):  # most of its columns belong to the other levels
+        own = own[basis.changes(as_array(model.fit.columns)[own], v, ends)]
+    length = 1.0 if basis.is_factor[v] else level - margin.low
+    return Contrast(v, own, *(np.broadcast_to(x, n) for x in (*ends, length)), rows)
 
-            origin = sum_over(self.model.sample.blocks, total) / design.n
-        else:
-            origin = self.slots_at(np.zeros(1))[:, 0]
-        slots, first = np.unique(self.slot_of, return_index=True)
-        functionals = self.spread((self.slot_of == slots[:, None]) * self.average(_always(np.ones(1)), design.weights))
-        loadings = (self.slots_at(grid) - origin[:, None])[first]
-        for carrier in self.carriers:
-            centre = carrier(np.zeros(1)) if self.levels else np.average(self._on_rows(carrier), weights=design.weights)
-            loadings = np.vstack([loadings, carrier(grid) - centre])
-            functionals = np.vstack([functionals, np.average(carrier.rest, weights=design.weights) * carrier.slope])
-        return loadings.T, functionals
+
+def contrasts(model: Model, v: int) -> Iterator[Contrast]:
+    """One for each of the variable's labels."""
+    margin, x = model.basis.margins[v], model.design.values[v]
+    if not model.basis.can_curve(v):
+        levels = margin.repeated if model.basis.is_factor[v] else np.array([margin.low, margin.high])
+        present = np.ones((len(levels), len(x)), dtype=bool)
+        if any(v in key.variables for key in model.fit.terms):
+            present = present_levels(model, v, levels)
+        for level, rows in zip(levels[1:], present[1:] & present[0] & ~margin.is_far(x)):
+            yield level_contrast(model, v, level, rows)
+        return
+    points = [key.at for key in model.fit.terms if key == Key("point", (v,), key.at)]
+    low, high = neighbours(margin, x)
+    yield Contrast(v, smooth_columns(model, v), low, high, high - low, ~(margin.is_far(x) | np.isin(x, points)))
+
+
+def stack(parts: Sequence[Targets]) -> Targets:
+    def joined(name: str) -> Any:
+        return None if getattr(parts[0], name) is None else np.concatenate([getattr(part, name) for part in parts])
+
+    arrays = {name: joined(name) for name in vars(parts[0]) if name != "labels"}
+    return replace(parts[0], labels=[label for part in parts for label in part.labels], **arrays)
+
+
+def average_targets(
+    model: Model, variables: Sequence[int], groups: Groups | None = None, on_link: bool = False
+) -> tuple[Targets, dict[str, int]]:
+    """Each label's average effect, in each group if there are any, and the number of rows that it is taken over."""
+    design, parts, counts = model.design, [], {}
+    for v in variables:
+        for label, contrast in zip(design.variables[v].labels, contrasts(model, v)):
+            masks = np.array([contrast.rows & rows for _, rows in groups] if groups else [contrast.rows])
+            shares = masks * (1.0 if design.weights is None else design.weights)
+            shares /= shares.sum(axis=1, keepdims=True) + 1e-300
+            parts.append(
+                contrast.targets(model, [(name, label) for name, _ in groups] if groups else [label], shares, on_link)
+            )
+            counts[label] = int(contrast.rows.sum())
+    return stack(parts) if parts else slope_targets(model.fit, []), counts

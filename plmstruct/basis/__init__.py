@@ -1,0 +1,1 @@
+"""Terms: each is a set of columns and a penalty."""

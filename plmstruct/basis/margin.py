@@ -1,0 +1,140 @@
+"""What the basis needs to know about one variable's values."""
+
+import itertools
+from dataclasses import dataclass
+
+import numpy as np
+
+from plmstruct.arrays import Floats
+from plmstruct.kernels import columns as layout
+
+FAR_GAP = 2.5  # in spans of the values on the near side
+_MOST_FAR_VALUES = 10  # at each end; more are a second population, which a curve can follow
+MOST_DISCRETE_VALUES = 100
+LEAST_VALUES = 8  # for detail: with fewer, the curve has a column for each
+_LEAST_REPEATS = 5
+_MASS_SHARE, _MASS_RATIO = 0.1, 10  # of the rows, and to the median value's count
+_RANK_SHARE = 0.6  # of the warp; the rest is the value itself, so that tails keep some resolution
+_KNOT_LEVELS = np.arange(-0.5, layout.KNOT_COUNT + 1).clip(0, layout.KNOT_COUNT) / layout.KNOT_COUNT
+
+
+def bulk_of(distinct: Floats) -> tuple[int, int]:
+    """The positions of the first and past the last of these sorted values that are not far from the others.
+
+    That is the fewest values, at least half of them, with a gap of ``FAR_GAP`` of their spans on each side that is cut.
+    """
+    count, ends = len(distinct), _MOST_FAR_VALUES + 1
+    low, high = distinct[: ends + 1].tolist(), distinct[: -ends - 2 : -1].tolist()
+    # A gap must at least pass this many spans of the values between it and the middle.
+    middle = float(distinct[count // 2])
+    cuts = [
+        [0]
+        + [
+            j
+            for j in range(1, min(len(x), count // 2 + 1, ends))
+            if abs(x[j] - x[j - 1]) > FAR_GAP * abs(x[j] - middle)
+        ]
+        for x in (low, high)
+    ]
+    for below, above in sorted(itertools.product(*cuts), key=sum, reverse=True):
+        left = count - below - above
+        fence = FAR_GAP * (high[above] - low[below]) * left / max(left - 1, 1)
+        gaps = [abs(x[j] - x[j - 1]) for x, j in ((low, below), (high, above)) if j]
+        if left >= max(count / 2, 2) and min(gaps, default=np.inf) > fence:
+            return below, count - above
+    return 0, count
+
+
+@dataclass(frozen=True)
+class Margin:
+    """Everything but ``far`` and ``far_rows`` describes the bulk: the rows whose value is not far from the others."""
+
+    low: float
+    high: float
+    centre: float
+    scale: float
+    distinct: int
+    support: Floats | None  # the values of a discrete variable
+    repeated: Floats  # the commonest values that several rows hold
+    shares: Floats  # of the rows, at each of those
+    mass_points: list[float]  # values that far more rows hold than hold the others
+    lattice: float  # the step of which every gap is a multiple, or 0
+    far: Floats
+    far_rows: int
+    shape: Floats  # for the kernels
+
+    @classmethod
+    def of(cls, x: Floats, is_factor: bool = False) -> "Margin":
+        ordered = np.sort(x)
+        edges = np.flatnonzero(np.concatenate([[True], ordered[1:] != ordered[:-1], [True]]))
+        values, counts = ordered[edges[:-1]], edges[1:] - edges[:-1]
+        first, stop = (0, len(values)) if is_factor else bulk_of(values)
+        below, above = values[:first], values[stop:]
+        values, counts, bulk = values[first:stop], counts[first:stop], ordered[edges[first] : edges[stop]]
+        low, high = float(values[0]), float(values[-1])
+        span = high - low or 1.0
+        unit = (bulk - low) / span  # safe from overflow at any magnitude
+        mean = unit.sum() / len(unit)
+        centre, scale = low + span * mean, span * float(np.sqrt(unit @ unit / len(unit) - mean**2)) or 1.0
+
+        common = np.flatnonzero(counts >= (1 if is_factor else _LEAST_REPEATS))
+        if len(common) > MOST_DISCRETE_VALUES and not is_factor:
+            common = np.sort(common[np.argsort(-counts[common], kind="stable")[:MOST_DISCRETE_VALUES]])
+        gaps = values[1:] - values[:-1]
+        step = gaps.min(initial=span)
+        on_lattice = span < 2**20 * step and np.abs(gaps / step - np.rint(gaps / step)).max(initial=0) < 0.01
+        discrete = is_factor or len(values) <= min(MOST_DISCRETE_VALUES, len(bulk) / 2)
+
+        heavy = (
+            common[counts[common] >= _MASS_SHARE * len(x)]
+            if len(values) >= LEAST_VALUES and not is_factor
+            else common[:0]
+        )
+        if len(heavy):  # inside the range of a discrete variable, a common value is only its mode
+            heavy = heavy[counts[heavy] >= _MASS_RATIO * np.median(counts)]
+            heavy = heavy[(heavy == 0) | (heavy == len(values) - 1) | (not discrete)]
+
+        shape = np.ones(layout.SHAPE_SIZE)
+        shape[: layout.FAR] = low, high, centre, 1 / scale
+        for at, far in ((layout.FAR, below), (layout.FAR + 2, above)):
+            shape[at : at + 2] = (far[0], far[-1]) if len(far) else (1.0, 0.0)
+        if len(values) > 2 and not is_factor:
+            _place_knots((values - centre) / scale, counts, shape)
+        return cls(
+            low,
+            high,
+            centre,
+            scale,
+            len(values),
+            values if discrete else None,
+            values[common],
+            counts[common] / len(x),
+            values[heavy].tolist(),
+            span / round(span / step) if on_lattice else 0.0,
+            np.concatenate([below, above]),
+            len(x) - len(bulk),
+            shape,
+        )
+
+    def is_far(self, x: Floats) -> Floats:
+        first, second, third, fourth = self.shape[layout.FAR : layout.FAR + 4]
+        return ((x >= first) & (x <= second)) | ((x >= third) & (x <= fourth))
+
+    def held(self, x: Floats) -> Floats:
+        """Values outside the bulk moved to its nearer end, unless they are among the far values."""
+        return np.where(self.is_far(x), x, x.clip(self.low, self.high))
+
+
+def _place_knots(values: Floats, counts: Floats, shape: Floats) -> None:
+    """Knots at quantiles in which ties count for less, so that a mass point does not take them all."""
+    mass = np.sqrt(counts)
+    ranks = mass.cumsum() - mass / 2
+    knots = np.interp(ranks[0] + _KNOT_LEVELS * (ranks[-1] - ranks[0]), ranks, values)
+    # The lesser gap: the other may cross a long tail.
+    gaps = knots[1:] - knots[:-1]
+    gaps[[0, -1]] *= 2
+    shape[layout.KNOTS :] = np.concatenate([knots[1:-1], 2 * np.minimum(gaps[1:], gaps[:-1])])
+    shape[layout.STRAIGHT] = 2 * layout.KNOT_COUNT * (1 / _RANK_SHARE - 1) / (values[-1] - values[0])
+    ends = np.empty(2)
+    layout.warp(values[[0, -1]], shape, ends)
+    shape[layout.OFFSET], shape[layout.GAIN] = 1 + ends[0], 1 / (ends[1] - ends[0])

@@ -1,0 +1,160 @@
+"""Terms: sets of columns, smooth ones first, with the shape of their prior variance.
+
+A term comes in nested sizes, its *resolutions*. A column of degrees d has the prior variance t1 r^-1.25 + t2 r^-3,
+where r is the mean of d^2, and REML sets t1 and t2 for each term.
+"""
+
+import functools
+import itertools
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from plmstruct.arrays import Floats
+from plmstruct.basis.functions import MAX_DEGREE, Basis, Column, column_of
+from plmstruct.kernels.columns import WAVE
+
+_DECAYS = np.array([[1.25], [3.0]])
+_CURVE_DEGREES = (2, 3, 5, 10, 20, 44, MAX_DEGREE)  # the highest at each resolution
+_PRODUCT_RADII = (0, 6, 16, 39, 88, 200, 400)  # likewise, of the sum of d^2 - 1
+_HARMONICS = (1, 3, 6, 12)
+MOST_COLUMNS = 400  # in one term
+JUMPS = ("step", "point", "heaps", "far")  # kinds of term that have no derivative
+
+Band = list[tuple[Column, float]]  # the columns that one resolution adds, each with its r
+
+
+class Key(NamedTuple):
+    """``kind`` is curve, product, step, point, heaps, season, far or index; ``at`` is a value, period or index."""
+
+    kind: str
+    variables: tuple[int, ...]
+    at: float = 0.0
+
+
+@dataclass(frozen=True, eq=False)
+class Term:
+    key: Key
+    columns: list[Column]
+    priors: Floats  # 2 by columns
+    ends: list[int]  # the number of columns at each resolution up to this one
+    free: list[Column]  # unpenalised columns that come with it
+
+    @property
+    def variables(self) -> tuple[int, ...]:
+        return self.key.variables
+
+    @property
+    def resolution(self) -> int:
+        return len(self.ends) - 1
+
+
+def _curve(basis: Basis, v: int) -> Iterator[Band]:
+    # Modes are smooth in the rank, so the square is offered too. They are not orthogonal on few values, hence spares.
+    highest, reached = basis.margins[v].distinct + 1, 1
+    for resolution, degree in enumerate(_CURVE_DEGREES):
+        band = [(column_of(basis.mode(v, d)), d * d / 4) for d in range(reached + 1, min(degree, highest) + 1)]
+        if resolution in (1, 2):
+            band.append((column_of(basis.mode(v, 1) if resolution == 1 else basis.square(v)), 1.0))
+        yield band
+        reached = degree
+
+
+@functools.cache
+def _degrees(order: int, resolution: int) -> list[tuple[int, ...]]:
+    inner, outer = _PRODUCT_RADII[resolution - 1] if resolution else -1, _PRODUCT_RADII[resolution]
+    every = itertools.product(range(1, math.isqrt(outer + 1) + 1), repeat=order)
+    radii = ((sum(d * d - 1 for d in degrees), degrees) for degrees in every)
+    return [degrees for radius, degrees in sorted(radii) if inner < radius <= outer]
+
+
+def _product(basis: Basis, variables: tuple[int, ...]) -> Iterator[Band]:
+    curved = [v for v in variables if basis.can_curve(v)]
+    others = [basis.of_degree(v, 1) for v in variables if v not in curved]
+    if math.prod(map(len, others)) > MOST_COLUMNS:
+        return
+    for resolution in range(len(_PRODUCT_RADII) if curved else 1):
+        # The product of the values themselves is the commonest interaction, and modes reach it only slowly.
+        factors = [([[basis.tame_line(v)] for v in curved], 1.0)] if resolution == 1 else []
+        for degrees in _degrees(len(curved), resolution):
+            r = (sum(d * d for d in degrees) + len(others)) / len(variables)
+            factors.append(([basis.of_degree(v, d) for v, d in zip(curved, degrees)], r))
+        yield [(column_of(*functions), r) for own, r in factors for functions in itertools.product(*own, *others)]
+
+
+def _season(basis: Basis, v: int, period: float) -> Iterator[Band]:
+    """Harmonics, and the first of them times slow modes: a season may drift, and its period is only estimated."""
+    margin, reached = basis.margins[v], 0
+
+    def waves(harmonic: int) -> list[int]:
+        if harmonic * 2 * margin.lattice > period * (1 + 1e-9):  # it would repeat a lower one
+            return []
+        return [
+            basis.function(WAVE, v, 2 * np.pi * harmonic * margin.scale / period, phase) for phase in (0, np.pi / 2)
+        ]
+
+    for top in _HARMONICS:
+        steps = range(reached + 1, top + 1)
+        band = [(column_of(wave), float(h * h)) for h in steps for wave in waves(h)]
+        yield band + [
+            (column_of(wave, basis.mode(v, h - 1)), float(h * h)) for h in steps if h > 1 for wave in waves(1)
+        ]
+        reached = top
+
+
+def _bands(basis: Basis, key: Key) -> Iterator[Band]:
+    v, margin = key.variables[0], basis.margins[key.variables[0]]
+    if key.kind in ("curve", "index"):
+        return _curve(basis, v if key.kind == "curve" else int(key.at))
+    if key.kind == "product":
+        return _product(basis, key.variables)
+    if key.kind == "season":
+        return _season(basis, v, key.at)
+    if key.kind == "far":
+        return iter([[(column, 1.0) for column in basis.far_levels(v)]])
+    spans = {"step": [(key.at, margin.high)], "point": [(key.at, key.at)]}
+    spans["heaps"] = [(x, x) for x in margin.repeated.tolist()]
+    return iter([[(column_of(basis.indicator(v, *span)), 1.0) for span in spans[key.kind]]])
+
+
+def term_of(basis: Basis, key: Key, resolution: int) -> Term:
+    """At this resolution, or at the finest that it has. It has no columns if even the coarsest is too large."""
+    if (term := basis.terms.get((key, resolution))) is None:
+        found: Band = []
+        ends: list[int] = []
+        for band in itertools.islice(_bands(basis, key), resolution + 1):
+            if not band or len(found) + len(band) > MOST_COLUMNS:
+                break
+            found += band
+            ends.append(len(found))
+        priors = np.array([r for _, r in found]) ** -_DECAYS
+        free = basis.turns[int(key.at)] if key.kind == "index" else []
+        term = basis.terms[key, resolution] = Term(key, [column for column, _ in found], priors, ends, free)
+    return term
+
+
+def curve(v: int) -> Key:
+    return Key("curve", (v,))
+
+
+def product(*variables: int) -> Key:
+    return Key("product", tuple(sorted(variables))) if len(variables) > 1 else curve(variables[0])
+
+
+def members(keys: Iterable[Key]) -> set[int]:
+    return {v for key in keys for v in key.variables}
+
+
+def edges(keys: Iterable[Key]) -> set[tuple[int, int]]:
+    return {pair for key in keys for pair in itertools.combinations(key.variables, 2)}
+
+
+def connected_groups(keys: Iterable[Key]) -> list[set[int]]:
+    groups: list[set[int]] = []
+    for key in keys:
+        linked = set(key.variables).union(*(group for group in groups if not group.isdisjoint(key.variables)))
+        groups = [group for group in groups if not group <= linked] + [linked]
+    return groups

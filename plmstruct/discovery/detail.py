@@ -1,0 +1,91 @@
+"""Detail finer than a curve: steps, mass points, heaps and seasons, found from sums of a residual in narrow bins."""
+
+from collections.abc import Iterator, Sequence
+from fractions import Fraction
+
+import numpy as np
+from scipy import fft
+
+from plmstruct.arrays import Floats
+from plmstruct.basis.margin import LEAST_VALUES, Margin
+from plmstruct.basis.terms import Key
+from plmstruct.fitting.sample import Sample
+from plmstruct.kernels.columns import add_to_bins
+from plmstruct.kernels.gram import surprise
+
+_MOST_BINS = 2**16
+_LEAST_CYCLES = 3  # a curve resolves fewer
+_SHORT_PERIOD = 12  # in steps of a lattice; all the harmonics of such a period fit in one term
+_WORTH_A_TEST = 6.0  # a surprise
+
+
+def _step_place(x: Floats, weighted: Floats, margin: Margin, low: float, high: float, before: float) -> float:
+    """The value between these limits from which a step explains most; ``before`` is the sum below them."""
+    rows = np.flatnonzero((x >= low) & (x < high))
+    values, codes = np.unique(x[rows], return_inverse=True)
+    sums = before + np.bincount(codes, weighted[rows]).cumsum()
+    last = values[np.abs(sums).argmax()] if len(rows) else low
+    following = x.min(where=x > last, initial=margin.high)
+    return float(following if margin.lattice else (last + following) / 2)
+
+
+def _period(sums: Floats, frequency: float, spacing: float, on_lattice: bool) -> float:
+    """In bins, near this peak of the periodogram; a whole number if the data cannot tell it from one."""
+    trials = frequency + spacing * np.linspace(-1, 1, 9)
+    power = np.abs(np.exp(-2j * np.pi * trials[:, None] * np.arange(len(sums))) @ sums)
+    j = int(np.clip(power.argmax(), 1, len(trials) - 2))
+    bend = 2 * power[j] - power[j - 1] - power[j + 1]
+    best = trials[j] + spacing / 8 * np.clip((power[j + 1] - power[j - 1]) / max(bend, 1e-300), -1, 1)
+    for simple in (Fraction(best).limit_denominator(_SHORT_PERIOD), Fraction(1, max(round(1 / best), 2))):
+        if on_lattice and abs(best - simple) * len(sums) < 0.2:
+            return float(simple.denominator)
+    return float(1 / best)
+
+
+def details(sample: Sample, variables: Sequence[int], residuals: Floats) -> Iterator[tuple[int, Key, float]]:
+    """For each weighted residual of variance one and each variable, the best term of each kind, if it is promising.
+
+    Yields the residual's position, the term and a rough surprise.
+    """
+    count = len(residuals)
+    responses = np.vstack([residuals * sample.roots, sample.roots**2])
+    for v in variables:
+        margin, x = sample.basis.margins[v], sample.design.values[v]
+        if not sample.basis.can_curve(v) or margin.distinct < LEAST_VALUES:
+            continue
+        span = margin.high - margin.low
+        on_lattice = span < margin.lattice * min(_MOST_BINS, 40 * margin.distinct)
+        width = margin.lattice if on_lattice else span / (min(1 << margin.distinct.bit_length(), _MOST_BINS) - 1)
+        binned = np.zeros((count + 1, round(span / width) + 1))
+        add_to_bins(x, margin.low, width, responses, binned)
+        sums, mass = binned[:-1], binned[-1]
+        total = mass.sum()
+
+        # A smooth fit leaves the running sum of the residuals a spike at a step, and about this variance.
+        running = sums[:, :-1].cumsum(axis=1)
+        spikes = running**2 * (40 / total)
+        for j in np.flatnonzero(spikes.max(axis=1) > 2 * _WORTH_A_TEST).tolist():
+            at = int(spikes[j].argmax())
+            first = max(at - 1, 0)
+            limits = margin.low + width * (first - 0.5), min(margin.low + width * (at + 2.5), margin.high)
+            place = _step_place(x, responses[j], margin, *limits, running[j, first] - sums[j, first])
+            if margin.low + margin.lattice < place < margin.high:  # at an end it is a point
+                yield j, Key("step", (v,), place), spikes[j, at] / 2
+
+        if len(margin.repeated):
+            bins = np.rint((margin.repeated - margin.low) / width).astype(int)
+            # A fit takes up much of a mass point's level, so it is measured against the rows elsewhere.
+            squares = sums[:, bins] ** 2 / (mass[bins] * (1 - mass[bins] / total) ** 4 + 1e-300)
+            for j, row in enumerate(squares):
+                if row.max() > _WORTH_A_TEST:
+                    yield j, Key("point", (v,), float(margin.repeated[row.argmax()])), row.max() / 2
+                if len(row) >= LEAST_VALUES and (found := surprise(row.sum(), float(len(row)))) > _WORTH_A_TEST:
+                    yield j, Key("heaps", (v,)), found
+
+        size = fft.next_fast_len(2 * len(mass), real=True)
+        first, last = _LEAST_CYCLES * size // len(mass), int(min(margin.distinct / 2 * size / len(mass), size / 2))
+        if first < last:
+            power = np.abs(fft.rfft(sums, size)[:, first : last + 1]) ** 2 / total
+            for j in np.flatnonzero(power.max(axis=1) > _WORTH_A_TEST + np.log(last - first)).tolist():
+                period = _period(sums[j], (first + power[j].argmax()) / size, 1 / size, on_lattice)
+                yield j, Key("season", (v,), period * width), power[j].max()

@@ -1,0 +1,44 @@
+"""What stage 1 is asked, and which variables take part in it."""
+
+from dataclasses import dataclass
+
+from plmstruct.basis.functions import CONSTANT, Basis, Column
+from plmstruct.data.relations import Relations
+from plmstruct.fitting.families import Family
+from plmstruct.hessian.problem import Tuning
+
+_VALUES_BESIDE_STEPS = 6  # with fewer, and one more for each dummy, a jump cannot be told from a curve
+
+
+@dataclass(frozen=True)
+class Options:
+    held: frozenset[int] = frozenset()
+    forced: frozenset[int] = frozenset()
+    alpha: float = 0.05
+    min_effect: float = 0.0
+    method: str = "adaptive"
+    seed: int = 0
+    family: Family = Family()  # noqa: RUF009  (it is frozen)
+    treatment: int | None = None
+    tuning: Tuning = Tuning()  # noqa: RUF009
+    lambda1: float | None = None  # these two are for the direct method
+    omitted: frozenset[int] = frozenset()  # variables that are left out of the model
+
+
+def derived_variables(basis: Basis, relations: Relations, options: Options) -> dict[int, int]:
+    """Each variable that is only a curve in another, and that other, which is tested in its place."""
+    placed, derived = options.held | options.forced | {options.treatment}, dict(relations.parent)
+    for b, a in relations.cut_from.items():
+        jumps = sum(len(basis.lines(c)) for c, parent in relations.cut_from.items() if parent == a)
+        if basis.margins[a].distinct < _VALUES_BESIDE_STEPS + jumps:
+            derived[b] = a
+    for b, a in relations.parent.items():
+        if b in options.forced and a not in placed and derived.get(b) == a:  # the user prefers the other scale
+            derived = {c: b if old == a else old for c, old in derived.items() if c != b} | {a: b}
+    return {b: a for b, a in derived.items() if a not in options.omitted}
+
+
+def fixed_columns(basis: Basis, variables: list[int], options: Options) -> list[Column]:
+    """The constant, a level for each far value, and the lines in this order. A line that is held has no such levels."""
+    levels = [column for v in variables if v not in options.held for column in basis.far_levels(v)]
+    return [CONSTANT, *levels, *(column for v in variables for column in basis.lines(v, whole=v in options.held))]

@@ -1,0 +1,1 @@
+"""Gram matrices, absorbed effects, REML and families."""

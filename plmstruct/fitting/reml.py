@@ -1,0 +1,214 @@
+"""The penalised model: unpenalised columns, and terms whose prior variances are set by REML.
+
+With G the Gram matrix and D the prior variances over that of the error, the coefficients are (G + 1/D)^-1 X'y.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.linalg import lapack
+
+from plmstruct.arrays import Floats, cluster_sums
+from plmstruct.basis.functions import Column
+from plmstruct.basis.terms import Key, Term
+from plmstruct.fitting.dependence import independent_units
+from plmstruct.fitting.sample import Sample, sum_over_rows
+from plmstruct.kernels.gram import whitener_of
+
+COLLINEAR = 1e-11  # share of a column's sum of squares below which what the others leave of it is rounding
+_EXACT = 1e-13  # likewise for the response
+_START = np.array([3.0, 100.0])  # t1 and t2 of a new term, times the sum of the weights
+_BOUNDS = 1e-3, 1e11  # likewise
+_ROWS_WITH_OWN_LEVERAGE = 10_000
+_PROBES = 16
+_SETTLED = 0.02  # change in each term's degrees of freedom
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """``columns`` are ``fixed``, then the terms' free columns, then their penalised ones."""
+
+    sample: Sample
+    fixed: list[Column]
+    terms: dict[Key, Term]
+    variances: dict[Key, Floats]  # t1 and t2
+    columns: list[Column]
+    spans: dict[Key, slice]  # of each term's penalised columns
+    root: Floats  # lower triangular; root' root = (G + 1/D)^-1, with a row of zeros for a collinear column
+    effects: Floats  # root X'y
+    edf: Floats  # of each column
+    total: float  # the target's sum of squares
+    known_scale: float | None
+    inflation: float = 1.0  # of the error's variance, as REML takes it
+
+    @property
+    def unpenalised(self) -> int:
+        return min((span.start for span in self.spans.values()), default=len(self.columns))
+
+    @cached_property
+    def coefficients(self) -> Floats:
+        return self.effects @ self.root
+
+    @cached_property
+    def deviance(self) -> float:
+        """The residual sum of squares plus the penalty."""
+        return max(self.total - float(self.effects @ self.effects), _EXACT * self.total)
+
+    @property
+    def is_exact(self) -> bool:
+        return self.deviance <= 10 * _EXACT * self.total
+
+    @cached_property
+    def reml_df(self) -> float:
+        return self.sample.n - self.sample.absorbed - float(self.edf[: self.unpenalised].sum())
+
+    @cached_property
+    def df(self) -> float:
+        return self.sample.n - self.sample.absorbed - float(self.edf.sum())
+
+    @property
+    def scale(self) -> float:
+        """The variance of the error."""
+        return self.known_scale or self.deviance / max(self.reml_df, 1)
+
+    @cached_property
+    def residual(self) -> Floats:
+        """Times the root of the weights."""
+        return self.sample.target - self.sample.combine(self.columns, self.coefficients)
+
+    @cached_property
+    def design_effect(self) -> float:
+        """The sandwich variance of the penalised part over its classical variance, and at least one.
+
+        REML assumes independent errors of one variance, and otherwise follows the noisiest rows or the clusters.
+        """
+        root = self.root[self.unpenalised :]
+        if len(root) > _PROBES:  # random mixes of the directions have nearly the same leverages
+            root = np.random.default_rng(0).choice([-1.0, 1.0], (_PROBES, len(root))) @ root / np.sqrt(_PROBES)
+        directions = self.sample.combine(self.columns, root)
+        leverage = np.einsum("ki,ki->i", directions, directions)
+        directions *= self.residual / np.sqrt((1 - leverage).clip(0.2))
+        units = next(iter(independent_units(self.sample.design, self.residual)), None)
+        return max(
+            float(np.square(cluster_sums(directions, units)).sum() / (self.scale * leverage.sum() + 1e-300)), 1.0
+        )
+
+    def term_edf(self, key: Key) -> float:
+        return float(self.edf[self.spans[key]].sum()) + len(self.terms[key].free)
+
+    def refit(self, terms: Sequence[Term], steps: int = 0, variances: Mapping[Key, Floats] | None = None) -> "Fit":
+        return fit_model(
+            self.sample, self.fixed, terms, variances or self.variances, steps, self.known_scale, self.inflation
+        )
+
+    def without(self, keys: Collection[Key]) -> "Fit":
+        return self.refit([term for key, term in self.terms.items() if key not in keys])
+
+    def on(self, sample: Sample, steps: int = 0) -> "Fit":
+        return fit_model(
+            sample, self.fixed, list(self.terms.values()), self.variances, steps, self.known_scale, self.inflation
+        )
+
+    def undersmoothed(self, factor: float, free: Collection[Key] = (), freedom: float = 300) -> "Fit":
+        """With every prior variance times ``factor``, and t2 of the ``free`` terms at least ``freedom`` over the rows."""
+        least = np.array([0, freedom / (self.sample.roots @ self.sample.roots)])
+        variances = {key: np.maximum(factor * t, least * (key in free)) for key, t in self.variances.items()}
+        return self.refit(list(self.terms.values()), 0, variances) if variances else self
+
+    @cached_property
+    def penalties(self) -> Floats:
+        """The diagonal of 1/D."""
+        parts = [1 / (self.variances[key] @ term.priors) for key, term in self.terms.items()]
+        return np.concatenate([np.zeros(self.unpenalised), *parts])
+
+    @cached_property
+    def leverage(self) -> Floats:
+        """Of each row, absorbed effects aside. With many rows the penalised columns' part is spread evenly."""
+        width = len(self.columns) if self.sample.n <= _ROWS_WITH_OWN_LEVERAGE else self.unpenalised
+        read, root, out = self.sample.reader(self.columns[:width]), self.root[:width, :width], np.empty(self.sample.n)
+
+        def fill(rows: slice) -> int:
+            basis = root @ read(rows)
+            out[rows] = np.einsum("ki,ki->i", basis, basis)
+            return 0
+
+        sum_over_rows(self.sample.n, fill)
+        return out + self.edf[width:].sum() / self.sample.n * (1 - out)
+
+
+def _inverse_factor(gram: Floats, deviations: Floats) -> Floats:
+    """L^-1, where L L' = I + S gram S, and S holds the prior standard deviations."""
+    scaled = gram * deviations
+    scaled *= deviations[:, None]
+    diagonal = scaled.reshape(-1)[:: len(scaled) + 1]
+    diagonal += 1 + 1e-12 * np.abs(diagonal)  # rounding may leave the Gram matrix just short of definite
+    factor, failed = lapack.dpotrf(scaled.T, lower=True, overwrite_a=True)
+    if failed:
+        return _inverse_factor(gram, deviations / 10) / 10
+    return lapack.dtrtri(factor, lower=True, overwrite_c=True)[0]
+
+
+def fit_model(
+    sample: Sample,
+    fixed: Sequence[Column],
+    terms: Sequence[Term] = (),
+    start: Mapping[Key, Floats] | None = None,
+    steps: int = 0,
+    known_scale: float | None = None,
+    inflation: float = 1.0,
+) -> Fit:
+    """Fit after at most ``steps`` Fellner-Schall updates of the variances in ``start``."""
+    columns = [*fixed, *(column for term in terms for column in term.free)]
+    width, spans = len(columns), {}
+    for term in terms:
+        spans[term.key] = slice(len(columns), len(columns) + len(term.columns))
+        columns += term.columns
+    gram = sample.gram(columns)
+    total, head, tail = float(gram[0, 0]), slice(1, width + 1), slice(width + 1, None)
+    whitener = whitener_of(gram[head, head], COLLINEAR * sample.squares(columns[:width], gram.diagonal()[head]))
+    root, edf = np.zeros((len(columns),) * 2), np.empty(len(columns))
+    root[:width, :width], edf[:width] = whitener, whitener.diagonal() > 0
+    variances: dict[Key, Floats] = {}
+    if terms:
+        explained, overlap = whitener @ gram[0, head], whitener @ gram[head, tail]
+        reduced, scores = gram[tail, tail] - overlap.T @ overlap, gram[0, tail] - explained @ overlap
+        mass, df = sample.roots @ sample.roots, max(sample.n - sample.absorbed - edf[:width].sum(), 1)
+        t = np.array([(start or {}).get(term.key, _START / mass) for term in terms]).T
+        priors, sizes = np.concatenate([term.priors for term in terms], axis=1), [len(term.columns) for term in terms]
+        firsts, before = np.cumsum([0, *sizes[:-1]]), np.inf
+        for step in range(steps + 1):
+            parts = t.repeat(sizes, axis=1) * priors
+            deviations = np.sqrt(prior := parts[0] + parts[1])
+            inverse = _inverse_factor(reduced, deviations)
+            edf[width:] = (1 - np.einsum("jk,jk->k", inverse, inverse)).clip(0)
+            by_term = np.add.reduceat(edf[width:], firsts)
+            if step == steps or np.abs(by_term - before).max() < _SETTLED:
+                break
+            half = inverse @ (deviations * scores)
+            scale = known_scale or max(total - explained @ explained - half @ half, _EXACT * total) / df
+            parts /= prior
+            found, expected = (np.add.reduceat(parts * x, firsts, axis=1) for x in ((half @ inverse) ** 2, edf[width:]))
+            t, before = (
+                (t * found / (inflation * scale * expected + 1e-300)).clip(_BOUNDS[0] / mass, _BOUNDS[1] / mass),
+                by_term,
+            )
+        root[width:, width:] = inverse = inverse * deviations
+        root[width:, :width] = -(inverse @ overlap.T) @ whitener
+        variances = dict(zip(spans, t.T))
+    by_key = {term.key: term for term in terms}
+    return Fit(
+        sample,
+        list(fixed),
+        by_key,
+        variances,
+        columns,
+        spans,
+        root,
+        root @ gram[0, 1:],
+        edf,
+        total,
+        known_scale,
+        inflation,
+    )

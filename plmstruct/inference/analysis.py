@@ -1,0 +1,236 @@
+"""Estimates with their errors under one covariance, as tables."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from plmstruct.arrays import Floats, Mask
+from plmstruct.data.columns import Variable, read_covariate
+from plmstruct.errors import check_number, warn
+from plmstruct.inference.covariance import Covariance
+from plmstruct.inference.effects import Groups
+from plmstruct.inference.instruments import WEAK, ReducedForm
+from plmstruct.inference.model import Model
+from plmstruct.inference.study import AverageEffects, Study
+from plmstruct.inference.targets import Estimates
+from plmstruct.inference.treatment import ESTIMANDS
+
+FEW_CLUSTERS = 10
+_MOST_GROUPS = 50
+
+
+@dataclass(frozen=True)
+class Joint:
+    """Estimates and their covariance. ``order`` gives each one's position among those of ``parts``."""
+
+    labels: list
+    values: Floats
+    covariance: Floats
+    lone: Mask  # whether one or two clusters carry it
+    parts: list[Estimates]
+    order: list[int]
+
+    @property
+    def errors(self) -> Floats:
+        return np.sqrt(self.covariance.diagonal().clip(0))
+
+
+@dataclass(frozen=True, eq=False)
+class Analysis:
+    study: Study
+    covariance: Covariance
+    use_t: bool = True
+
+    @property
+    def model(self) -> Model:
+        return self.study.model
+
+    @property
+    def df(self) -> float:
+        return self.covariance.df if self.use_t else np.inf
+
+    def joint(self, parts: Sequence[Estimates], in_column_order: bool = False) -> Joint:
+        parts = [part for part in parts if part.labels]
+        labels, (matrix, lone) = [label for part in parts for label in part.labels], self.covariance.matrix(parts)
+        order, start = list(range(len(labels))), 0
+        for part in parts:
+            own = slice(start, start := start + len(part.labels))
+            matrix[own, own] += 0 if part.bias is None else part.bias @ part.bias.T
+        if in_column_order:
+            places = {
+                label: j for j, label in enumerate(name for v in self.model.design.variables for name in v.labels)
+            }
+            order.sort(key=lambda j: places[labels[j]])
+        values = np.concatenate([np.empty(0), *(part.values for part in parts)])[order]
+        return Joint([labels[j] for j in order], values, matrix[order][:, order], lone[order], parts, order)
+
+    def critical(self, alpha: float) -> float:
+        check_number(alpha, "alpha", 0, 1)
+        return float(special.stdtrit(self.df, 1 - alpha / 2) if self.use_t else special.ndtri(1 - alpha / 2))
+
+    def p_values(self, t_values: Any) -> Any:
+        return 2 * (special.stdtr(self.df, -np.abs(t_values)) if self.use_t else special.ndtr(-np.abs(t_values)))
+
+    def table(
+        self, values: Floats, errors: Floats, index: Any, alpha: float, critical: float | None = None
+    ) -> pd.DataFrame:
+        margin = (critical or self.critical(alpha)) * errors
+        columns = ["estimate", "std_err", "ci_lower", "ci_upper"]
+        return pd.DataFrame(np.column_stack([values, errors, values - margin, values + margin]), index, columns)
+
+    def wald(self, values: Floats, covariance: Floats) -> float:
+        """The p-value of the test that all these are zero."""
+        scales = np.sqrt(covariance.diagonal()) + 1e-300
+        sizes, axes = np.linalg.eigh(covariance / np.outer(scales, scales))
+        parts = ((values / scales) @ axes)[sizes > 1e-10] ** 2 / sizes[sizes > 1e-10]
+        return float(special.fdtrc(len(parts), min(self.df, 1e9), parts.mean())) if len(parts) else np.nan
+
+    @cached_property
+    def slopes(self) -> Joint:
+        found = self.joint(self.study.slopes, in_column_order=True)
+        for note in self._slope_notes(found):
+            warn(note)
+        return found
+
+    @cached_property
+    def slopes_and_effects(self) -> Joint:
+        effects = self.study.nonlinear_effects
+        kept = effects.estimates.take(np.flatnonzero(effects.estimable))
+        if kept.labels and self.slopes.labels and not self.model.family.is_linear:
+            warn(
+                f"The average effects ({', '.join(kept.labels)}) are on the scale of the response, and the slopes on that of the link."
+            )
+        joint = self.joint([*self.study.slopes, kept], in_column_order=True)
+        repeated = [label in joint.labels[:j] for j, label in enumerate(joint.labels)]  # a treatment has both
+        return replace(joint, labels=[label + " (average)" * again for label, again in zip(joint.labels, repeated)])
+
+    def _slope_notes(self, slopes: Joint) -> list[str]:
+        notes = []
+        if (count := min(self.covariance.counts, default=FEW_CLUSTERS)) < FEW_CLUSTERS:
+            notes.append(
+                f"Standard errors rest on only {count} clusters. If rows are independent, use fit_plm(cov_type='HC3')."
+            )
+        elif lone := [label for label, is_lone in zip(slopes.labels, slopes.lone) if is_lone]:
+            notes.append(
+                f"One or two clusters carry the evidence on {', '.join(lone)}: the standard error is unreliable."
+            )
+        if self.is_weak and self.study.instrumented and self.reduced_form:
+            notes.append(
+                f"The instruments may be weak (effective F = {self.reduced_form.effective_f:.1f}), so the interval and "
+                f"p-value of {self.study.instrumented.label} are Anderson and Rubin's; its standard error is unreliable."
+            )
+        return notes
+
+    @cached_property
+    def reduced_form(self) -> ReducedForm | None:
+        return self.study.instrumented.reduced_form(self.covariance) if self.study.instrumented else None
+
+    @property
+    def is_weak(self) -> bool:
+        return self.reduced_form is not None and self.reduced_form.effective_f < WEAK
+
+    def first_stage(self, alpha: float = 0.05) -> pd.Series:
+        if self.reduced_form is None or self.study.instrumented is None:
+            raise ValueError("first_stage needs instruments= in the fit.")
+        at = self.slopes.labels.index(self.study.instrumented.label)
+        low, high = self.reduced_form.interval(self.slopes.values[at], self.slopes.errors[at], alpha)
+        p_value = self.reduced_form.p_values(np.array([[1.0, 0.0]]))[0]
+        return pd.Series(
+            {"effective_f": self.reduced_form.effective_f, "ar_lower": low, "ar_upper": high, "ar_pvalue": p_value}
+        )
+
+    def with_tests(self, joint: Joint, alpha: float) -> pd.DataFrame:
+        """A table with p-values too. An instrumented slope gets Anderson and Rubin's if the instruments are weak."""
+        table = self.table(joint.values, joint.errors, pd.Index(joint.labels, dtype=str), alpha)
+        table["p_value"] = self.p_values(joint.values / (joint.errors + 1e-300))
+        if self.is_weak and self.study.instrumented and (label := self.study.instrumented.label) in table.index:
+            robust = self.first_stage(alpha).fillna({"ar_lower": -np.inf, "ar_upper": np.inf})
+            table.loc[label, ["ci_lower", "ci_upper", "p_value"]] = robust[
+                ["ar_lower", "ar_upper", "ar_pvalue"]
+            ].to_numpy()
+        return table
+
+    def groups(self, by: Any) -> tuple[Groups, str]:
+        """The rows in each group of a ``by=`` argument, and its name."""
+        column = self.model.source.column(by, "by")
+        if column.nunique() > _MOST_GROUPS:
+            raise ValueError(
+                f"by has {column.nunique():,} values; the limit is {_MOST_GROUPS}. Cut it into groups, as with pd.qcut."
+            )
+        variable: Variable
+        variable, codes = read_covariate(column, str(column.name), categorical=True)
+        return [(level, codes == j) for j, level in enumerate(variable.levels or ())], variable.name
+
+    def _effect_errors(self, effects: AverageEffects) -> tuple[Floats, Floats]:
+        joint = self.joint([effects.estimates])
+        for note in self._effect_notes(effects):
+            warn(note)
+        values, errors = np.where(effects.estimable, [joint.values, joint.errors], np.nan)
+        return values, errors
+
+    def _effect_notes(self, effects: AverageEffects) -> list[str]:
+        labels = [label for label, estimable in zip(effects.estimates.labels, effects.estimable) if not estimable]
+        return [
+            f"{label} has no average effect: "
+            + ("its levels do not overlap." if effects.rows.get(label, 0) == 0 else "it is collinear or absorbed.")
+            for label in labels
+        ]
+
+    @cached_property
+    def _nonlinear_effects(self) -> tuple[Floats, Floats]:
+        return self._effect_errors(self.study.nonlinear_effects)
+
+    @property
+    def notes(self) -> list[str]:
+        return self._slope_notes(self.slopes) + self._effect_notes(self.study.nonlinear_effects)
+
+    def average_effects(self, alpha: float, by: Any = None, variables: Sequence[int] | None = None) -> pd.DataFrame:
+        if by is None and variables is None:
+            labels = self.study.nonlinear_effects.estimates.labels
+            return self.table(*self._nonlinear_effects, pd.Index(labels, dtype=str), alpha)
+        groups, name = (None, "") if by is None else self.groups(by)
+        chosen = sorted(self.model.verdict.nonlinear) if variables is None else variables
+        effects = self.study.average_effects([v for v in chosen if self.model.design.names[v] != name], groups)
+        labels = effects.estimates.labels
+        index = pd.Index(labels) if groups is None else pd.MultiIndex.from_tuples(labels, names=[name, "variable"])
+        table = self.table(*self._effect_errors(effects), index, alpha)
+        return table.iloc[np.argsort(np.arange(len(table)) % len(groups), kind="stable")] if groups else table
+
+    def treatment_effects(self, alpha: float, by: Any = None) -> pd.DataFrame:
+        if why := self.why_no_treatment_effects:
+            raise ValueError(f"treatment_effects needs {why}.")
+        arms, (groups, name) = self.study.arms, (None, "") if by is None else self.groups(by)
+        targets, supported = arms.targets(groups)
+        joint = self.joint([self.study.estimate(targets, arms.model.fit, arms.loose)])
+        index = (
+            pd.Index(joint.labels)
+            if groups is None
+            else pd.MultiIndex.from_tuples(joint.labels, names=[name, "effect"])
+        )
+        table = self.table(*np.where(supported, [joint.values, joint.errors], np.nan), index, alpha)
+        if lacking := [str(label) for label in index[~supported]]:
+            warn(f"The data cannot give the {', '.join(lacking)}: too many rows have no counterpart in the other arm.")
+        if groups is not None:
+            p_values = []
+            for first in range(len(ESTIMANDS)):
+                at = [j for j in range(first, len(table), len(ESTIMANDS)) if supported[j]]
+                gaps = np.diff(np.eye(len(table))[at], axis=0)
+                p_values.append(self.wald(gaps @ joint.values, gaps @ joint.covariance @ gaps.T))
+            table["p_equal"] = p_values * len(groups)
+        return table
+
+    @property
+    def why_no_treatment_effects(self) -> str:
+        model, v = self.model, self.model.verdict.options.treatment
+        if v is None:
+            return "treatment= in the fit"
+        if self.study.instrumented:
+            return "a fit without instruments; with them, the effect is the treatment's slope"
+        if model.basis.margins[v].distinct + len(model.basis.margins[v].far) != 2:
+            return "a treatment with two values; see params and average_effects"
+        return "" if any(slope.variable == v for slope in model.slopes) else "a treatment that is identified"

@@ -1,0 +1,45 @@
+"""From a checked design to its estimates."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from plmstruct.basis.functions import Basis
+from plmstruct.data.design import Design, Source
+from plmstruct.data.relations import Relations, find_relations
+from plmstruct.discovery.many import idle_controls
+from plmstruct.discovery.roles import Options
+from plmstruct.discovery.stage import discover
+from plmstruct.errors import ConvergenceWarning, PLMWarning, warn
+from plmstruct.inference.instruments import instrument
+from plmstruct.inference.model import identify
+from plmstruct.inference.study import Study
+from plmstruct.results.notes import NOT_CONVERGED, warnings_of
+from plmstruct.runtime import progress_bar, serial_blas
+
+
+def _relations_among(design: Design, omitted: frozenset[int]) -> Relations:
+    if not omitted:
+        return find_relations(design)
+    kept = np.setdiff1d(np.arange(len(design.variables)), list(omitted)).tolist()
+    found = find_relations(
+        replace(design, variables=tuple(design.variables[v] for v in kept), values=design.values[kept])
+    )
+    parent, cut_from = ({kept[b]: kept[a] for b, a in pairs.items()} for pairs in (found.parent, found.cut_from))
+    return Relations(parent, cut_from, tuple((kept[a], kept[b], kept[c]) for a, b, c in found.products))
+
+
+@serial_blas()
+def study_of(design: Design, source: Source, options: Options, progress: bool | None) -> Study:
+    with progress_bar(progress, "plmstruct: finding the structure"):
+        basis = Basis(design)
+        options = replace(options, omitted=idle_controls(design, basis, options))
+        relations = _relations_among(design, options.omitted)
+        if design.instruments is None or options.treatment is None:
+            study = Study(identify(discover(design, options, basis, relations), source))
+        else:
+            options = replace(options, omitted=options.omitted | {options.treatment})
+            study = Study(*instrument(identify(discover(design, options, basis, relations), source)))
+    for note in warnings_of(study.model):
+        warn(note, ConvergenceWarning if note == NOT_CONVERGED else PLMWarning)
+    return study

@@ -1,1 +1,0 @@
-"""What users read: results, summaries and plots."""

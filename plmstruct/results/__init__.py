@@ -1,0 +1,1 @@
+"""Results, summaries, plots and exports."""

@@ -1,0 +1,141 @@
+"""The methods that the result of a fit and the result of stage 2 share."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from plmstruct.data import columns, naming, tables
+from plmstruct.errors import check_choice, position_of, positions_of
+from plmstruct.inference import bands
+from plmstruct.inference.analysis import Analysis
+from plmstruct.results.layout import Summary
+from plmstruct.results.names import term_name
+from plmstruct.results.summary import summarise
+from plmstruct.runtime import serial_blas
+
+
+class Estimating:
+    _analysis: Analysis
+
+    @serial_blas()
+    def predict(self, X: Any = None, *, offset: Any = None) -> Any:
+        """The mean response, without absorbed effects. A Series for pandas input, else an array; NaN for a missing value.
+
+        A fit with an offset needs one here too, unless ``X`` holds the column that it was named after.
+        """
+        study, source = self._analysis.study, self._analysis.model.source
+        design = study.model.design
+        if X is None:
+            own = 0.0 if design.offset is None else design.offset
+            if study.instrumented and (v := study.model.verdict.options.treatment) is not None:
+                own = own - study.instrumented.slope * design.variables[v].linear_columns(design.values[v])[0]
+            return pd.Series(study.predictor(design.values, own, quiet=True), source.index[source.kept])
+        values, index = source.encode(X)
+        if offset is None and source.offset_name is not None:
+            if not tables.has_names(X) or source.offset_name not in tables.named_frame(X, "X").columns:
+                raise ValueError("The model has an offset, so predict needs offset=; give 0 for a rate.")
+            offset = source.offset_name
+        if offset is not None and not isinstance(offset, int | float):
+            given = naming.resolve(offset, tables.named_frame(X, "X"), "offset")[0]
+            offset = columns.read_numbers(
+                tables.Aligner(X, pd.DataFrame(index=index)).column(given, "offset"), "offset"
+            )
+        out = study.predictor(values, 0.0 if offset is None else offset)
+        return pd.Series(out, index) if isinstance(X, pd.DataFrame) else out
+
+    @serial_blas()
+    def average_effects(self, alpha: float = 0.05, *, by: Any = None, variables: Any = None) -> pd.DataFrame:
+        """On the scale of the response: the mean derivative, or for a dummy or factor level the mean contrast.
+
+        Parameters
+        ----------
+        by : a column name or an array, within whose groups the means are taken.
+        variables : names, linear or not. Default: the nonlinear variables.
+        """
+        model = self._analysis.model
+        chosen = None if variables is None else sorted(positions_of(variables, model.design.names, "variables"))
+        return self._analysis.average_effects(alpha, by, chosen)
+
+    @serial_blas()
+    def partial_effect(
+        self,
+        name: str,
+        grid: Any = None,
+        alpha: float = 0.05,
+        *,
+        by: Any = None,
+        derivative: bool = False,
+        uniform: bool = False,
+        reference: Any = None,
+        scale: str = "link",
+    ) -> pd.DataFrame:
+        """One variable's curve with a band, indexed by its values. It averages zero over the data.
+
+        Where the variable interacts, the curve accumulates its local effect among the rows near each value. A factor's
+        levels are measured from the first.
+
+        Parameters
+        ----------
+        by : a column name or an array; each of its groups gets a curve.
+        derivative : give the curve's slope.
+        uniform : make the band hold at every point of the grid at once.
+        reference : the value or level at which the curve is zero.
+        scale : ``"link"`` or ``"response"``.
+        """
+        check_choice(scale, ("link", "response"), "scale")
+        v = position_of(name, self._analysis.model.design.names, "name")
+        return bands.partial_effect(
+            self._analysis, v, grid, alpha, by, derivative, uniform, reference, scale == "response"
+        )
+
+    @serial_blas()
+    def treatment_effects(self, alpha: float = 0.05, *, by: Any = None) -> pd.DataFrame:
+        """The doubly robust ATE, ATT and overlap-weighted effect (ATO) of a two-valued treatment.
+
+        With ``by``, a column name or an array, within its groups; ``p_equal`` then tests that the groups' are equal.
+        """
+        return self._analysis.treatment_effects(alpha, by)
+
+    @property
+    @serial_blas()
+    def first_stage(self) -> pd.Series:
+        """The instruments' effective F, and the Anderson-Rubin 95% interval and p-value for the treatment's slope."""
+        return self._analysis.first_stage()
+
+    @property
+    @serial_blas()
+    def controls(self) -> dict[str, list[str]]:
+        """For each variable, the terms outside the model that its estimates were adjusted for."""
+        model, found = self._analysis.model, self._analysis.study.controls
+        return {
+            model.design.names[v]: [term_name(model, key) for key in found.get(v, ()) if key not in model.fit.terms]
+            for v in sorted(model.verdict.nonlinear | {slope.variable for slope in model.slopes})
+        }
+
+    @property
+    @serial_blas()
+    def jumps(self) -> pd.DataFrame:
+        """The height of each step, and of each mass point above its curve, on the scale of the link."""
+        joint = self._analysis.joint([self._analysis.study.jumps])
+        labels = pd.Index([term_name(self._analysis.model, key) for key in joint.labels], dtype=str)
+        return self._analysis.table(joint.values, joint.errors, labels, 0.05)
+
+    @property
+    @serial_blas()
+    def indices(self) -> list[pd.DataFrame]:
+        """For each index term, its variables' loadings in their own units, scaled so that ``standardised`` has length one."""
+        found = []
+        for key in (key for key in self._analysis.model.fit.terms if key.kind == "index"):
+            estimates, scales = self._analysis.study.loadings(key)
+            joint = self._analysis.joint([estimates])
+            table = self._analysis.table(
+                joint.values / scales, joint.errors / scales, pd.Index(joint.labels, name="variable"), 0.05
+            )
+            found.append(table.rename(columns={"estimate": "loading"}).assign(standardised=np.asarray(joint.values)))
+        return found
+
+    @serial_blas()
+    def summary(self, alpha: float = 0.05, *, full: bool = False) -> Summary:
+        """The structure, then the estimates with intervals at level ``1 - alpha``. Long tables fold unless ``full``."""
+        return summarise(self._analysis, alpha, full)

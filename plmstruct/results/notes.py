@@ -1,0 +1,107 @@
+"""What the summary's notes say."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from plmstruct.basis.functions import as_array
+from plmstruct.basis.terms import edges
+from plmstruct.inference.analysis import Analysis
+from plmstruct.inference.model import Model
+from plmstruct.results.names import short_label, term_name, value_name
+
+NOT_CONVERGED = "The fit did not converge: its estimates and their errors are unreliable."
+_ALONG_THE_FIT = 0.75  # share of the curvature that one curve of the linear fit explains
+
+
+def listing(names: list[str], most: int = 8) -> str:
+    return ", ".join(names if len(names) <= most else [*names[: most - 1], f"{len(names) - most + 1} more"])
+
+
+def warnings_of(model: Model) -> Iterator[str]:
+    """What the user must hear even without reading the summary."""
+    verdict, design = model.verdict, model.design
+    for label, gap in model.unidentified.items():
+        yield f"No estimate for {label}: it {gap.explanation}."
+    for v in verdict.order:
+        if (margin := model.basis.margins[v]).far_rows:
+            values = listing([value_name(design.variables[v], x) for x in margin.far], 4)
+            fate = "It is held linear, so its slope may rest on them"
+            if v not in verdict.options.held:
+                fate = "Each such value has a level of its own, and estimates for the column describe the other rows"
+            yield f"Outlier: {margin.far_rows:,} row(s) of {design.names[v]} lie far from the others, at {values}. {fate}."
+    if verdict.wild_rows:
+        yield (
+            f"Outlier: {model.source.response} has {verdict.wild_rows} value(s) far beyond all the others. Those rows are "
+            "left out of the search for structure but kept in the estimates, which may rest on them."
+        )
+    if not verdict.converged:
+        yield NOT_CONVERGED
+
+
+def _follows_the_linear_fit(model: Model) -> bool:
+    """Whether the interactions and curves are mostly one curve of the best plane, as if the scale of y were wrong."""
+    fit, linked = model.fit, {v for pair in edges(model.fit.terms) for v in pair}
+    if not linked:
+        return False
+    numbers, sample = as_array(fit.columns), fit.sample.take(model.pilot_rows)
+    web = model.basis.holds(numbers, sorted(linked)) & (np.arange(len(numbers)) >= len(fit.fixed))
+    matrix = sample.reader(fit.columns)(slice(None))
+    plane = np.linalg.qr(matrix[: len(fit.fixed)].T)[0]
+    line = plane @ (plane.T @ (fit.coefficients @ matrix)) / sample.roots
+    line = np.tanh((line - line.mean()) / (4 * line.std() + 1e-300))
+    both = np.column_stack([fit.coefficients[web] @ matrix[web], *(sample.within(line**power) for power in (2, 3, 4))])
+    both -= plane @ (plane.T @ both)
+    left = both[:, 0] - both[:, 1:] @ np.linalg.lstsq(both[:, 1:], both[:, 0])[0]
+    return bool(left @ left < (1 - _ALONG_THE_FIT) * (both[:, 0] @ both[:, 0]))
+
+
+def structure_notes(model: Model) -> Iterator[str]:
+    verdict, names, response = model.verdict, model.design.names, model.source.response
+    if verdict.p_values:
+        yield (
+            f"adj. p tests linearity, adjusted for the whole search (alpha = {verdict.options.alpha:g}). 'linear' means "
+            "that no curvature or interaction was detected, not that there is none."
+        )
+    if verdict.nonlinear:
+        yield "edf: the degrees of freedom of the variable's terms. share: the part of the variance of y due to its curvature and interactions."
+    for group in verdict.groups:
+        yield f"{', '.join(names[v] for v in group)} are too closely related to tell whose curvature they share, so each is nonlinear."
+    if details := [term_name(model, key) for key in model.fit.terms if key.kind in ("season", "heaps")]:
+        yield f"The model also holds {listing(details)}."
+    if not model.family.is_linear:
+        yield f"The verdict and the slopes are on the scale of the {'log' if model.family.name == 'poisson' else model.family.name} link."
+    elif len(np.unique(model.design.y)) == 2:
+        yield 'The response has two values, so the verdict is about probabilities, which bend near 0 and 1. For log odds, use family="logit".'
+    elif _follows_the_linear_fit(model):
+        yield (
+            f"The interactions are mostly one curve along the linear fit, so the scale of {response} may be their cause. "
+            'Try its logarithm, or a family such as "poisson".'
+        )
+
+
+def estimate_notes(analysis: Analysis) -> Iterator[str]:
+    model, study = analysis.model, analysis.study
+    effects, names = study.nonlinear_effects, model.design.names
+    if effects.rows:
+        scale = "" if model.family.is_linear else ", on the scale of the response"
+        yield f"An average effect is the mean derivative, or for a dummy or factor the mean contrast{scale}."
+    if partial := [
+        f"{short_label(label)} {count:,}" for label, count in effects.rows.items() if 0 < count < model.design.n
+    ]:
+        yield (
+            "Average effects leave out mass points, far values and rows where the levels do not overlap. "
+            f"Of the {model.design.n:,} rows, these are used: {listing(partial, 12)}."
+        )
+    treatment = model.verdict.options.treatment
+    outside = {
+        v: [term_name(model, key) for key in terms if key not in model.fit.terms] for v, terms in study.controls.items()
+    }
+    adjusted = [
+        v for v in sorted(outside, key=lambda v: (v != treatment, v in model.verdict.nonlinear, v)) if outside[v]
+    ]
+    if adjusted:
+        shown = "; ".join(f"{short_label(names[v])} for {listing(outside[v], 3)}" for v in adjusted[:4])
+        more = f"; and {len(adjusted) - 4} more variable(s)" * (len(adjusted) > 4)
+        yield f"Each estimate is also adjusted for the terms that predict its own variable (see .controls): {shown}{more}."
+    yield from analysis.notes

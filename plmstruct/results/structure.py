@@ -1,0 +1,161 @@
+"""The result of a fit."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from plmstruct.basis.terms import edges
+from plmstruct.discovery.direct import select_entries
+from plmstruct.discovery.stability import stability
+from plmstruct.hessian.path import Path
+from plmstruct.hessian.problem import Tuning
+from plmstruct.inference.analysis import Analysis
+from plmstruct.inference.covariance import Covariance
+from plmstruct.inference.model import Model
+from plmstruct.inference.study import Study
+from plmstruct.results.estimating import Estimating
+from plmstruct.results.hessian import HessianResults, ModelDerivatives
+from plmstruct.results.names import linear_variables, model_line, structure_table
+from plmstruct.results.plm import PLMResults
+from plmstruct.runtime import serial_blas
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+def path_of(model: Model) -> Path | None:
+    """That of the pairwise loss: the one behind a direct verdict, or else one for the nonlinear variables."""
+    verdict = model.verdict
+    if verdict.selection or not model.fit.terms:
+        return verdict.selection.path if verdict.selection else None
+    return select_entries(
+        model.fit.without(model.fit.terms), sorted(verdict.nonlinear), Tuning(), None, verdict.options.seed
+    ).path
+
+
+class StructureResults(Estimating):
+    """Which variables are linear, and the estimates of the model so identified.
+
+    Attributes
+    ----------
+    linear, nonlinear : names in column order. A variable with no estimate is in neither.
+    interactions : pairs of names.
+    structure : DataFrame with each variable's role, reason, partners, p_value, variance_share and edf.
+    nobs : rows used.
+    """
+
+    def __init__(self, study: Study, progress: bool | None) -> None:
+        self._study, self._progress, model = study, progress, study.model
+        names = model.design.names
+        self.nonlinear = [names[v] for v in sorted(model.verdict.nonlinear)]
+        self.linear = [names[v] for v in linear_variables(model)]
+        self.interactions = [(names[a], names[b]) for a, b in sorted(edges(model.fit.terms))]
+        self.nobs = model.design.n
+
+    @cached_property
+    def _sandwich_study(self) -> Study:
+        model = self._study.model.with_observed_information()
+        return self._study if model is self._study.model else replace(self._study, model=model)
+
+    def _analyse(
+        self, cov_type: str | None, cov_kwds: Mapping[str, Any] | None, double_selection: bool, use_t: bool
+    ) -> Analysis:
+        covariance = Covariance.of(cov_type, cov_kwds, self._study.model)
+        study = self._study if covariance.kind == "nonrobust" else self._sandwich_study
+        return Analysis(study if double_selection else replace(study, double_selection=False), covariance, use_t)
+
+    @cached_property
+    @serial_blas()
+    def _analysis(self) -> Analysis:  # type: ignore[override]
+        return self._analyse(None, None, True, True)
+
+    @cached_property
+    @serial_blas()
+    def structure(self) -> pd.DataFrame:
+        return structure_table(self._study.model)
+
+    @cached_property
+    @serial_blas()
+    def hessian(self) -> HessianResults:
+        """The derivatives of the fitted model, on the scale of the link. Its zeros are those of the verdict."""
+        model = self._study.model
+        return HessianResults(model.source, model.design, ModelDerivatives.of(model), partial(path_of, model))
+
+    @serial_blas()
+    def fit_plm(
+        self,
+        cov_type: str | None = None,
+        cov_kwds: Mapping[str, Any] | None = None,
+        double_selection: bool = True,
+        *,
+        use_t: bool = True,
+    ) -> PLMResults:
+        """The slopes as a statsmodels result.
+
+        Parameters
+        ----------
+        cov_type : ``"nonrobust"``, ``"HC0"`` to ``"HC3"``, ``"cluster"`` or ``"HAC"``, as in statsmodels. Default:
+            HC3; with ``groups`` or ``absorb``, the cluster jackknife; with ``time``, HAC.
+        cov_kwds : statsmodels' keywords for that type.
+        double_selection : give each estimate the controls that keep its interval valid after the selection.
+        use_t : refer tests and intervals to the t distribution, not the normal.
+        """
+        return PLMResults(self._analyse(cov_type, cov_kwds, double_selection, use_t))
+
+    @cached_property
+    def plm(self) -> PLMResults:
+        return PLMResults(self._analysis)
+
+    @cached_property
+    def effects(self) -> PLMResults:
+        """The slopes and the average effects as one statsmodels result, with their joint covariance."""
+        return PLMResults(self._analysis, with_effects=True)
+
+    @serial_blas()
+    def _slopes(self, alpha: float = 0.05) -> pd.DataFrame:
+        return self._analysis.with_tests(self._analysis.slopes, alpha)
+
+    @property
+    def params(self) -> pd.Series:
+        return self._slopes()["estimate"].rename(None)
+
+    @property
+    def bse(self) -> pd.Series:
+        return self._slopes()["std_err"].rename(None)
+
+    @property
+    def tvalues(self) -> pd.Series:
+        return self.params / self.bse
+
+    @property
+    def pvalues(self) -> pd.Series:
+        return self._slopes()["p_value"].rename(None)
+
+    def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
+        return self._slopes(alpha)[["ci_lower", "ci_upper"]].set_axis([0, 1], axis=1)
+
+    def stability(self, n_resamples: int = 100, n_jobs: int | None = None) -> pd.DataFrame:
+        """How often each variable is nonlinear in random halves of the rows, or of the clusters. Runs on joblib."""
+        model = self._study.model
+        return stability(model.design, model.verdict.options, n_resamples, n_jobs, self._progress)
+
+    def plot_structure(self) -> "Figure":
+        """The size of each entry of the Hessian."""
+        from plmstruct.plots.hessian import plot_structure
+
+        return plot_structure(self.hessian)
+
+    def plot_path(self) -> "Figure":
+        """The Hessian's entries as the penalty falls."""
+        from plmstruct.plots.hessian import plot_path
+
+        return plot_path(self.hessian)
+
+    def __repr__(self) -> str:
+        return f"<StructureResults: {model_line(self._study.model)}>"
+
+    def _repr_html_(self) -> str:
+        return self.summary().as_html()

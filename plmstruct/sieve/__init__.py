@@ -1,1 +1,0 @@
-"""Least squares on products of per-variable basis functions, shared by both stages."""
