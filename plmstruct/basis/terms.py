@@ -20,6 +20,7 @@ from plmstruct.kernels.columns import WAVE
 _DECAYS = np.array([[1.25], [3.0]])
 _CURVE_DEGREES = (2, 3, 5, 10, 20, 44, MAX_DEGREE)  # the highest at each resolution
 _PRODUCT_RADII = (0, 6, 16, 39, 88, 200, 400)  # likewise, of the sum of d^2 - 1
+BAND_DEGREES = _CURVE_DEGREES[3:]  # of fast waves that have variances of their own
 _HARMONICS = (1, 3, 6, 12)
 MOST_COLUMNS = 400  # in one term
 JUMPS = ("step", "point", "heaps", "far")  # kinds of term that have no derivative
@@ -28,7 +29,7 @@ Band = list[tuple[Column, float]]  # the columns that one resolution adds, each 
 
 
 class Key(NamedTuple):
-    """``kind`` is curve, product, step, point, heaps, season, far or index; ``at`` is a value, period or index."""
+    """``kind`` is curve, product, step, point, heaps, season, band, far or index; ``at`` is a value, period or index."""
 
     kind: str
     variables: tuple[int, ...]
@@ -113,6 +114,9 @@ def _bands(basis: Basis, key: Key) -> Iterator[Band]:
         return _product(basis, key.variables)
     if key.kind == "season":
         return _season(basis, v, key.at)
+    if key.kind == "band":
+        bands = (range(low + 1, high + 1) for low, high in itertools.pairwise(BAND_DEGREES))
+        return ([(column_of(basis.mode(v, d)), d / BAND_DEGREES[0]) for d in band] for band in bands)
     if key.kind == "far":
         return iter([[(column, 1.0) for column in basis.far_levels(v)]])
     spans = {"step": [(key.at, margin.high)], "point": [(key.at, key.at)]}

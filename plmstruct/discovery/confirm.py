@@ -17,6 +17,7 @@ from plmstruct.basis.terms import Key, Term, curve, members, product, term_of
 from plmstruct.discovery.evidence import Errors, Remainder, Score
 from plmstruct.discovery.search import ENTRY, Search
 from plmstruct.discovery.shares import TESTED_RESOLUTIONS
+from plmstruct.fitting.families import ROUGHLY
 from plmstruct.fitting.reml import Fit
 
 _SURE = 1e-3  # the elimination stops when every adjusted p-value is below this
@@ -104,7 +105,18 @@ def _tests(search: Search, fit: Fit, variables: set[int], errors: Errors) -> dic
     for (v, _, price, test), evidence in zip(waiting, errors.test([score for _, score, _, _ in waiting])):
         if (p_value := evidence.p_value * math.exp(price)) < tests[v].p_value:
             tests[v] = replace(test, p_value=p_value, design_effect=evidence.design_effect)
-    return tests
+    return {v: _at_null(search, test) for v, test in tests.items()}
+
+
+def _at_null(search: Search, test: _Test) -> _Test:
+    """Under a link, weights from the larger model make it a Wald test, which is timid. This is the score test."""
+    if search.family.is_linear or test.null is None or not _SURE < test.p_value < 10:
+        return test
+    null, j = search.family.settle(test.null, ROUGHLY)[0], [term.key for term in test.terms].index(test.key)
+    columns, runs = _runs(test.terms[j : j + 1])
+    errors = Errors(null, null.residual, null.scale, null.df)
+    (evidence,) = errors.test(Remainder.of(null, columns).in_turn(runs))
+    return replace(test, p_value=evidence.p_value * math.exp(test.prices[j]))
 
 
 def _correlations(search: Search, fit: Fit) -> Floats:
@@ -149,7 +161,7 @@ def confirm(search: Search, fit: Fit) -> Finding:
     basis = fit.sample.basis
     finding = Finding(fit, dict.fromkeys(set(search.candidates) - search.forced, 1.0))
     left = members(fit.terms) | {v for v in search.candidates if basis.margins[v].far_rows >= _LEAST_FAR_ROWS}
-    if not (left := left - search.forced):
+    if not (left := left - search.forced - set(search.nuisance)):
         return finding
     # A product can take the place of a curve in the fit, and must not then get the credit for it.
     model = fit.undersmoothed(3, [key for key in fit.terms if key.kind == "curve"])
@@ -177,7 +189,7 @@ def confirm(search: Search, fit: Fit) -> Finding:
     for v in sorted(left):
         record(v)
     # Close variables can take one another out, one by one, and their curve would be lost with the last.
-    removed = members(fit.terms) - left - search.forced
+    removed = members(fit.terms) - left - search.forced - set(search.nuisance)
     tests, bound = (
         _tests(search, model, {v for v in removed if close[v, list(removed - {v})].max(initial=0) > _CLOSE}, errors),
         math.inf,

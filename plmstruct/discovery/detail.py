@@ -1,4 +1,4 @@
-"""Detail finer than a curve: steps, mass points, heaps and seasons, found from sums of a residual in narrow bins."""
+"""Detail finer than a curve: steps, mass points, heaps, seasons and fast waves, found from sums of a residual in narrow bins."""
 
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
@@ -7,8 +7,9 @@ import numpy as np
 from scipy import fft
 
 from plmstruct.arrays import Floats
-from plmstruct.basis.margin import LEAST_VALUES, Margin
-from plmstruct.basis.terms import Key
+from plmstruct.basis.functions import MAX_DEGREE
+from plmstruct.basis.margin import LEAST_VALUES
+from plmstruct.basis.terms import BAND_DEGREES, Key
 from plmstruct.fitting.sample import Sample
 from plmstruct.kernels.columns import add_to_bins
 from plmstruct.kernels.gram import surprise
@@ -16,17 +17,23 @@ from plmstruct.kernels.gram import surprise
 _MOST_BINS = 2**16
 _LEAST_CYCLES = 3  # a curve resolves fewer
 _SHORT_PERIOD = 12  # in steps of a lattice; all the harmonics of such a period fit in one term
+_PEAKS, _SURROUNDINGS = 3, 40  # in a periodogram; frequencies on each side
+_STEP_REACH = 0.2  # in standard deviations
 _WORTH_A_TEST = 6.0  # a surprise
 
 
-def _step_place(x: Floats, weighted: Floats, margin: Margin, low: float, high: float, before: float) -> float:
-    """The value between these limits from which a step explains most; ``before`` is the sum below them."""
-    rows = np.flatnonzero((x >= low) & (x < high))
+def best_place(sample: Sample, step: Key, height: float, residual: Floats) -> float:
+    """Where a step of this height, now at ``step.at``, leaves the least sum of squares."""
+    margin, x = sample.basis.margins[step.variables[0]], sample.design.values[step.variables[0]]
+    reach = max(_STEP_REACH * margin.scale, 2 * margin.lattice)
+    rows = np.flatnonzero((np.abs(x - step.at) <= reach) & (x >= margin.low) & (x <= margin.high))
     values, codes = np.unique(x[rows], return_inverse=True)
-    sums = before + np.bincount(codes, weighted[rows]).cumsum()
-    last = values[np.abs(sums).argmax()] if len(rows) else low
-    following = x.min(where=x > last, initial=margin.high)
-    return float(following if margin.lattice else (last + following) / 2)
+    if len(values) < 2:
+        return step.at
+    heights = height * sample.roots[rows]
+    losses = np.bincount(codes, heights * (2 * residual[rows] + np.where(x[rows] >= step.at, heights, -heights)))
+    last = int(losses.cumsum()[:-1].argmin())  # of the values below the step
+    return float(values[last + 1] if margin.lattice else values[last : last + 2].mean())
 
 
 def _period(sums: Floats, frequency: float, spacing: float, on_lattice: bool) -> float:
@@ -40,6 +47,19 @@ def _period(sums: Floats, frequency: float, spacing: float, on_lattice: bool) ->
         if on_lattice and abs(best - simple) * len(sums) < 0.2:
             return float(simple.denominator)
     return float(1 / best)
+
+
+def _lines(power: Floats, first: int) -> list[int]:
+    """The highest peaks of a periodogram that stand far above their surroundings, as those of wandering noise do not."""
+    found, left = [], power.copy()
+    left[:first] = 0
+    for _ in range(_PEAKS):
+        peak = int(left.argmax())
+        around = power[max(peak - _SURROUNDINGS, first) : peak + _SURROUNDINGS]
+        if left[peak] > max(np.median(around) / np.log(2), 1) * (np.log(len(power)) + 2):
+            found.append(peak)
+        left[max(peak - 6, 0) : peak + 7] = 0
+    return found
 
 
 def details(sample: Sample, variables: Sequence[int], residuals: Floats) -> Iterator[tuple[int, Key, float]]:
@@ -66,10 +86,8 @@ def details(sample: Sample, variables: Sequence[int], residuals: Floats) -> Iter
         spikes = running**2 * (40 / total)
         for j in np.flatnonzero(spikes.max(axis=1) > 2 * _WORTH_A_TEST).tolist():
             at = int(spikes[j].argmax())
-            first = max(at - 1, 0)
-            limits = margin.low + width * (first - 0.5), min(margin.low + width * (at + 2.5), margin.high)
-            place = _step_place(x, responses[j], margin, *limits, running[j, first] - sums[j, first])
-            if margin.low + margin.lattice < place < margin.high:  # at an end it is a point
+            place = margin.low + width * (at + 0.5)
+            if not on_lattice or 0 < at < len(mass) - 2:  # at an end it is a point
                 yield j, Key("step", (v,), place), spikes[j, at] / 2
 
         if len(margin.repeated):
@@ -85,7 +103,18 @@ def details(sample: Sample, variables: Sequence[int], residuals: Floats) -> Iter
         size = fft.next_fast_len(2 * len(mass), real=True)
         first, last = _LEAST_CYCLES * size // len(mass), int(min(margin.distinct / 2 * size / len(mass), size / 2))
         if first < last:
-            power = np.abs(fft.rfft(sums, size)[:, first : last + 1]) ** 2 / total
-            for j in np.flatnonzero(power.max(axis=1) > _WORTH_A_TEST + np.log(last - first)).tolist():
-                period = _period(sums[j], (first + power[j].argmax()) / size, 1 / size, on_lattice)
-                yield j, Key("season", (v,), period * width), power[j].max()
+            power = np.abs(fft.rfft(sums, size)[:, : last + 1]) ** 2 / total
+            for j in np.flatnonzero(power[:, first:].max(axis=1) > _WORTH_A_TEST + np.log(last - first)).tolist():
+                for peak in _lines(power[j], first):
+                    yield (
+                        j,
+                        Key("season", (v,), _period(sums[j], peak / size, 1 / size, on_lattice) * width),
+                        power[j, peak],
+                    )
+            if margin.distinct > MAX_DEGREE:
+                band = power[:, BAND_DEGREES[0] * size // len(mass) // 2 : MAX_DEGREE * size // len(mass) // 2]
+                for j, mean in enumerate(band.mean(axis=1).tolist()):
+                    if (
+                        found := surprise(mean * (MAX_DEGREE - BAND_DEGREES[0]), float(MAX_DEGREE - BAND_DEGREES[0]))
+                    ) > _WORTH_A_TEST:
+                        yield j, Key("band", (v,)), found

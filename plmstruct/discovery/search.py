@@ -12,7 +12,7 @@ import numpy as np
 
 from plmstruct.arrays import Floats, Ints
 from plmstruct.basis.terms import Key, Term, curve, members, term_of
-from plmstruct.discovery.detail import details
+from plmstruct.discovery.detail import best_place, details
 from plmstruct.discovery.evidence import Errors, Remainder
 from plmstruct.discovery.scan import Catalogue, squared_scores
 from plmstruct.discovery.shares import RESOLUTION_PRICES, Prices
@@ -32,6 +32,7 @@ _IDLE = 0.2  # degrees of freedom for each of a term's finest columns, below whi
 _LEAST_GAIN = 1.0  # in error variances, from a finer resolution
 _COLUMN_COST = 2e-5, 2e-4  # and for each of its columns, as a share of the residual variance: in a curve, in a product
 _REDUNDANT = 4.0  # a fall in the deviance
+_BROAD = ("heaps", "band")
 _LEAST_CURVE = 2  # resolution
 
 
@@ -44,6 +45,7 @@ class Search:
     forced: frozenset[int] = frozenset()
     treatment: int | None = None
     seed: int = 0
+    nuisance: tuple[int, ...] = ()  # held linear, but a curve of theirs must not pass for a candidate's
     evidence: dict[Key, float] = field(default_factory=dict)  # the p-value with which each term entered
     refuted: set[Key] = field(default_factory=set)
     loadings: dict[tuple[Key, int], float] = field(default_factory=dict)  # the p-value of each member of an index
@@ -53,7 +55,7 @@ class Search:
 
     def prices(self, fit: Fit, keys: Iterable[Key], unknown: Collection[int] = ()) -> Prices:
         known = members(key for key in keys if key in self.evidence) | self.forced
-        return Prices(fit.sample.basis, self.candidates, known - set(unknown), self.treatment)
+        return Prices(fit.sample.basis, self.candidates, known - {*unknown, *self.nuisance}, self.treatment)
 
 
 def with_curves(fit: Fit, terms: Iterable[Term], variables: Iterable[int] = ()) -> list[Term]:
@@ -100,6 +102,17 @@ def refine(family: Family, fit: Fit, terms: Sequence[Term], steps: int = SEARCH_
         if all(new is old for new, old in zip(finer, terms)):
             return fit
         terms = finer
+
+
+def with_steps_placed(search: Search, fit: Fit) -> Fit:
+    """A step is first placed against a fit that smooths it over. Knowing its height, it can be placed exactly."""
+    for key in [key for key in fit.terms if key.kind == "step"]:
+        moved = key._replace(at=best_place(fit.sample, key, fit.coefficients[fit.spans[key].start], fit.residual))
+        if moved not in fit.terms:
+            search.evidence[moved] = search.evidence.pop(key)
+            terms = [term_of(fit.sample.basis, moved, 0) if old == key else term for old, term in fit.terms.items()]
+            fit = fit.refit(terms, SEARCH_STEPS, fit.variances | {moved: fit.variances[key]})
+    return fit
 
 
 def _without_redundant(search: Search, fit: Fit) -> Fit:
@@ -155,11 +168,17 @@ def _smooth_terms(search: Search, fit: Fit, catalogue: Catalogue) -> list[Term]:
     return [term for term, size in zip(terms, sizes) if size <= _TESTED_COLUMNS]
 
 
-def _detail_terms(search: Search, fit: Fit) -> list[Term]:
+def _detail_terms(search: Search, fit: Fit, barred: Collection[str] = ()) -> list[Term]:
     skipped, prices = search.refuted | fit.terms.keys(), search.prices(fit, fit.terms)
-    found = details(fit.sample, search.candidates, fit.residual[None] / np.sqrt(fit.scale))
-    ranked = sorted((prices.of(key) - surprise, key) for _, key, surprise in found if key not in skipped)
-    return [term_of(fit.sample.basis, key, 1) for shortfall, key in ranked[:10] if shortfall < 5]
+    found = details(fit.sample, search.candidates + search.nuisance, fit.residual[None] / np.sqrt(fit.scale))
+    ranked = sorted(
+        (prices.of(key) - surprise, key) for _, key, surprise in found if key not in skipped and key.kind not in barred
+    )
+    return [
+        term_of(fit.sample.basis, key, 2 if key.kind == "band" else 1)
+        for shortfall, key in ranked[:10]
+        if shortfall < 5
+    ]
 
 
 def _entrants(search: Search, fit: Fit, terms: list[Term], prices: Prices) -> tuple[list[Term], bool]:
@@ -204,7 +223,8 @@ def try_terms(search: Search, fit: Fit, terms: list[Term]) -> Fit | None:
     passed, refuted = _entrants(search, fit, terms, prices)
     if not passed:
         return fit if refuted else None
-    return _without_redundant(search, refine(search.family, fit, with_curves(fit, [*fit.terms.values(), *passed])))
+    fit = refine(search.family, fit, with_curves(fit, [*fit.terms.values(), *passed]))
+    return _without_redundant(search, with_steps_placed(search, fit))
 
 
 def extend(search: Search, fit: Fit, rounds: int = _ROUNDS) -> Fit:
@@ -214,9 +234,12 @@ def extend(search: Search, fit: Fit, rounds: int = _ROUNDS) -> Fit:
         if fit.is_exact or not search.candidates:
             break
         if catalogue is None or not catalogue.is_complete:
-            catalogue = Catalogue.of(fit.sample.basis, search.candidates, budget, [key.variables for key in fit.terms])
-        # Detail can mimic a smooth term, so it waits until none is left.
-        larger = try_terms(search, fit, _smooth_terms(search, fit, catalogue))
+            cores = [key.variables for key in fit.terms if key.variables[0] not in search.nuisance]
+            variables = search.candidates + search.nuisance
+            catalogue = Catalogue.of(fit.sample.basis, variables, budget, cores, len(search.candidates))
+        # Smooth terms and detail can mimic each other. Sharp detail competes at the start; the rest waits until the end.
+        smooth, is_start = _smooth_terms(search, fit, catalogue), not fit.terms
+        larger = try_terms(search, fit, smooth + (_detail_terms(search, fit, _BROAD) if is_start else []))
         if not (larger := larger or try_terms(search, fit, _detail_terms(search, fit))):
             break
         fit = larger

@@ -13,9 +13,9 @@ from plmstruct.arrays import Floats
 from plmstruct.basis.functions import MAX_ORDER, Basis
 from plmstruct.basis.terms import Key
 
-_BY_ORDER = (0.40, 0.24, 0.07, 0.025, 0.015)  # curves, pairs and so on
+_BY_ORDER = (0.40, 0.23, 0.07, 0.025, 0.015)  # curves, pairs and so on
 _EXTENSIONS = 0.08  # terms that add one variable to some that are known to be nonlinear
-_OTHER_KIND = 0.02  # each of step, point, heaps, season and far
+_OTHER_KIND = 0.02  # each of step, point, heaps, season, band and far
 _INDICES = 0.03
 _INDEX_NET = 8  # values of each loading that it takes to come near every direction
 _RESOLUTIONS = np.array([0.45, 0.25, 0.2, 0.1])  # within a term

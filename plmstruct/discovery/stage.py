@@ -15,9 +15,10 @@ from plmstruct.discovery.confirm import Finding, Rival, confirm
 from plmstruct.discovery.direct import fit_support, select_entries
 from plmstruct.discovery.index import add_indices, turn_indices
 from plmstruct.discovery.roles import Options, derived_variables, fixed_columns
-from plmstruct.discovery.search import PILOT_ROWS, Search, extend, refine, with_curves
+from plmstruct.discovery.search import PILOT_ROWS, Search, extend, refine, with_curves, with_steps_placed
 from plmstruct.fitting.families import EXACTLY, ROUGHLY, predictor_of
 from plmstruct.fitting.reml import Fit, fit_model
+from plmstruct.fitting.variance import LogVariance
 from plmstruct.hessian.selection import Selection
 
 METHODS = ("adaptive", "direct")
@@ -113,11 +114,16 @@ def search_terms(search: Search, design: Design, basis: Basis, regressors: list[
     except ValueError:  # a subsample may hold too little, as of a rare event
         fit = linear_fit(pilot := design, basis, regressors, options)
     fit = refine(search.family, fit, with_curves(fit, [], search.forced)) if search.forced else fit
-    fit = add_indices(search, extend(search, fit))
+    fit, before = extend(search, fit, rounds=1), fit
+    if spread := search.family.is_linear and not fit.is_exact and LogVariance.of(fit, search.candidates):
+        search.refuted.clear()
+        fit = refine(search.family, spread.applied_to(fit), list(fit.terms.values()))
+    fit = add_indices(search, fit if fit is before and not search.refuted else extend(search, fit))
     if pilot is design:
         return fit
     search.refuted.clear()
-    fit = turn_indices(search, search.family.moved(fit, design))
+    fit = search.family.moved(fit, design)
+    fit = with_steps_placed(search, turn_indices(search, spread.applied_to(fit) if spread else fit))
     return extend(search, refine(search.family, fit, list(fit.terms.values())))
 
 
@@ -149,7 +155,12 @@ def discover(
         v for v in present if v in placed or v == options.treatment or derived.get(v, -1) in options.held | {-1}
     ]
     candidates = tuple(v for v in regressors if v not in options.held and basis.margins[v].distinct > 1)
-    search = Search(options.family, candidates, options.forced & set(candidates), options.treatment, options.seed)
+    nuisance = tuple(
+        v for v in sorted(options.held - options.omitted) if basis.can_curve(v) and not relations.relatives(v)
+    )
+    search = Search(
+        options.family, candidates, options.forced & set(candidates), options.treatment, options.seed, nuisance
+    )
     tame, selection = tame_rows(design) if options.family.is_linear else design, None
     if options.method == "direct":
         fit = linear_fit(tame, basis, regressors, options)
@@ -163,6 +174,10 @@ def discover(
         grounds = {key for v, key in finding.grounds.items() if v in nonlinear}
         grounds |= {key for rival in rivals for key in (rival.contested, *rival.terms)}
 
+    if options.family.is_linear and (
+        tame is not design or not np.array_equal(fit.sample.roots, options.family.sample(design, basis).roots)
+    ):
+        fit = options.family.moved(fit, design)
     fit, dropped = _drop_small_effects(fit, options.min_effect, nonlinear, search.forced)
     nonlinear -= dropped.keys()
     prices = replace(search, forced=frozenset(nonlinear)).prices(fit, ())
@@ -176,7 +191,6 @@ def discover(
     fit = fit.refit([fit.terms[key] for key in reported])
     order = sorted(nonlinear) + [v for v in present if v not in nonlinear and derived.get(v) not in nonlinear]
     fit = replace(fit, fixed=fixed_columns(basis, order, options))
-    fit = fit if tame is design else options.family.moved(fit, design)
     fit, converged = options.family.settle(refine(options.family, fit, list(fit.terms.values()), _FINAL_STEPS), EXACTLY)
 
     reasons = dict.fromkeys(regressors, "test" if options.method == "adaptive" else "path")

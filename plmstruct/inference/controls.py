@@ -62,7 +62,7 @@ def _pool(pilot: Fit, weights: Floats, sources: list[int], barred: list[set[int]
     for j, key, surprise in details(sample, finest, weights * math.sqrt(sample.n)):
         if barred[j].isdisjoint(key.variables) and (net := surprise - prices.of(key)) > best.get(j, (-3.0,))[0]:
             best[j] = net, key
-    ranked += [(1, term_of(basis, key, 1)) for _, key in best.values()]
+    ranked += [(1, term_of(basis, key, 1 + (key.kind == "band"))) for _, key in best.values()]
 
     pool: dict[Key, Term] = {}
     for key, term in pilot.terms.items():

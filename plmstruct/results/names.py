@@ -41,7 +41,7 @@ def term_name(model: Model, key: Key) -> str:
         return f"{variable.name} {'>=' if key.kind == 'step' else '='} {value_name(variable, key.at)}"
     if key.kind == "season":
         return f"season({variable.name}, period {key.at:.4g})"
-    return f"{'heaps' if key.kind == 'heaps' else 'h'}({', '.join(model.design.names[v] for v in key.variables)})"
+    return f"{ {'heaps': 'heaps', 'band': 'waves'}.get(key.kind, 'h') }({', '.join(model.design.names[v] for v in key.variables)})"
 
 
 def blocks_of(model: Model) -> list[Key]:

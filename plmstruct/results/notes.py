@@ -67,7 +67,7 @@ def structure_notes(model: Model) -> Iterator[str]:
         yield "edf: the degrees of freedom of the variable's terms. share: the part of the variance of y due to its curvature and interactions."
     for group in verdict.groups:
         yield f"{', '.join(names[v] for v in group)} are too closely related to tell whose curvature they share, so each is nonlinear."
-    if details := [term_name(model, key) for key in model.fit.terms if key.kind in ("season", "heaps")]:
+    if details := [term_name(model, key) for key in model.fit.terms if key.kind in ("season", "heaps", "band")]:
         yield f"The model also holds {listing(details)}."
     if not model.family.is_linear:
         yield f"The verdict and the slopes are on the scale of the {'log' if model.family.name == 'poisson' else model.family.name} link."
