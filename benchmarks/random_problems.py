@@ -59,7 +59,7 @@ def _noise(rng, X):
     return noise
 
 
-def _beyond(values, terms):
+def beyond(values, terms):
     """The standard deviation of what least squares on ``terms`` leaves."""
     design = np.column_stack([np.ones(len(values)), terms])
     return (values - design @ np.linalg.lstsq(design, values)[0]).std()
@@ -90,11 +90,11 @@ def draw_problem(seed, n=None, block_size=None):
         T = 2.5 * np.tanh(X[:, block] / 2.5)
         if len(block) == 1:
             shape = CURVES[rng.integers(len(CURVES))](T[:, 0], rng)
-            mean += rng.uniform(0.35, 0.9) * shape / _beyond(shape, X)
+            mean += rng.uniform(0.35, 0.9) * shape / beyond(shape, X)
         else:
             shape = SURFACES[rng.integers(len(SURFACES))](T, rng)
             additive = np.hstack([X, T**2, T**3, T**4])
-            mean += rng.uniform(0.25, 0.45) * (1 + len(block) / 2) * shape / _beyond(shape, additive)
+            mean += rng.uniform(0.25, 0.45) * (1 + len(block) / 2) * shape / beyond(shape, additive)
 
     units = 10.0 ** rng.uniform(-3, 3, p)
     names = [f"x{j + 1}" for j in range(p)]

@@ -6,17 +6,20 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from scipy import special
 
 from plmstruct.arrays import Floats, Ints
 from plmstruct.basis.margin import Margin
 from plmstruct.data.design import Design
 from plmstruct.kernels import columns as kernels
-from plmstruct.kernels.columns import INTERVAL, LINE, SQUARE, TABLE, VALUE
+from plmstruct.kernels.columns import INTERVAL, KNOT_COUNT, KNOTS, LINE, LOG, SQUARE, TABLE, VALUE
 
 MAX_ORDER = 5
 MAX_DEGREE = 96
+END_BENDS = MAX_DEGREE + 1, MAX_DEGREE + 2
 GRID = np.linspace(0, 1, 2049)
 _CENTRED_DEGREES = 4  # higher modes average nearly zero as they are
+_SKEWED = 0.4  # the mean's distance from the nearer end, over that from the other
 _BOUND = 3.0  # of a line inside a product, so that no corner of the data gets a huge prior variance
 
 _numbering = threading.Lock()
@@ -46,7 +49,8 @@ def _modes() -> Floats:
     modes = np.sqrt(2) * np.cos(rate * GRID + np.pi / 4) + np.exp(-rate * GRID)
     modes += (-1.0) ** degree * np.exp(-rate * (1 - GRID))
     modes[1] = np.sqrt(12) * (GRID - 0.5)
-    return modes
+    # Modes are straight at both ends; these two rows let a curve bend there.
+    return np.vstack([modes, *(np.sqrt(2 * d + 1) * special.eval_sh_legendre(d, GRID) for d in (2, 3))])
 
 
 class Basis:
@@ -105,6 +109,18 @@ class Basis:
     def square(self, v: int) -> int:
         return self.function(SQUARE, v, shift=1.0, scale=self._tameness(v) ** 2 / 2)
 
+    def logarithm(self, v: int) -> list[int]:
+        """For a skewed variable, its logarithm from just beyond the crowded end. Modes are too straight there."""
+        margin = self.margins[v]
+        ends = (np.array([margin.low, margin.high]) - margin.centre) / margin.scale
+        if np.abs(ends).min() > _SKEWED * np.abs(ends).max() or margin.mass_points or margin.support is not None:
+            return []
+        end, knot = (
+            (ends[0], margin.shape[KNOTS]) if -ends[0] < ends[1] else (ends[1], margin.shape[KNOTS + KNOT_COUNT - 1])
+        )
+        origin = end + (end - knot) / 2
+        return [self.function(LOG, v, origin, 1 - end / origin)]
+
     def indicator(self, v: int, low: float, high: float, share: float = 0.0) -> int:
         return self.function(INTERVAL, v, low, high, share)
 
@@ -147,7 +163,7 @@ class Basis:
     def add_table(self, v: int, table: Floats) -> int:
         """The number of the function that has these values on the grid of the warped variable."""
         self._own_tables, self._arrays = np.vstack([self._own_tables, table]), None
-        return self.function(TABLE, v, MAX_DEGREE + len(self._own_tables))
+        return self.function(TABLE, v, len(_modes()) - 1 + len(self._own_tables))
 
     def arrays(self) -> tuple[Floats, ...]:
         """The kernels' ``shapes``, ``loadings``, ``functions`` and ``tables``."""

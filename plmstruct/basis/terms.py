@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from plmstruct.arrays import Floats
-from plmstruct.basis.functions import MAX_DEGREE, Basis, Column, column_of
+from plmstruct.basis.functions import END_BENDS, MAX_DEGREE, Basis, Column, column_of
 from plmstruct.kernels.columns import WAVE
 
 _DECAYS = np.array([[1.25], [3.0]])
@@ -60,6 +60,10 @@ def _curve(basis: Basis, v: int) -> Iterator[Band]:
         band = [(column_of(basis.mode(v, d)), d * d / 4) for d in range(reached + 1, min(degree, highest) + 1)]
         if resolution in (1, 2):
             band.append((column_of(basis.mode(v, 1) if resolution == 1 else basis.square(v)), 1.0))
+        if resolution == 2:
+            band += [(column_of(f), 1.0) for f in basis.logarithm(v)]
+        if resolution == 3 and band:
+            band += [(column_of(basis.mode(v, row)), 1.0) for row in END_BENDS]
         yield band
         reached = degree
 

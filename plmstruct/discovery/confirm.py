@@ -13,12 +13,14 @@ from typing import NamedTuple
 import numpy as np
 
 from plmstruct.arrays import Floats
+from plmstruct.basis.functions import as_array, column_of
 from plmstruct.basis.terms import Key, Term, curve, members, product, term_of
+from plmstruct.data.sampling import subsample
 from plmstruct.discovery.evidence import Errors, Remainder, Score
-from plmstruct.discovery.search import ENTRY, Search
+from plmstruct.discovery.search import ENTRY, PILOT_ROWS, Search
 from plmstruct.discovery.shares import TESTED_RESOLUTIONS
 from plmstruct.fitting.families import ROUGHLY
-from plmstruct.fitting.reml import Fit
+from plmstruct.fitting.reml import FREE, Fit
 
 _SURE = 1e-3  # the elimination stops when every adjusted p-value is below this
 _RIVAL = 0.05  # a variable's adjusted p-value given another's terms, above which that other could be the owner
@@ -119,14 +121,18 @@ def _at_null(search: Search, test: _Test) -> _Test:
     return replace(test, p_value=evidence.p_value * math.exp(test.prices[j]))
 
 
-def _correlations(search: Search, fit: Fit) -> Floats:
-    """Between the candidates that have one linear column; zero for other variables."""
+def _closeness(search: Search, fit: Fit) -> Floats:
+    """Between candidates that are not factors, the greatest correlation of their lines and first bends."""
     basis = fit.sample.basis
     plain = [v for v in search.candidates if not basis.has_levels(v)]
-    gram = fit.sample.gram([fit.fixed[0], *(basis.lines(v)[0] for v in plain)])[1:, 1:]
-    gram = gram[1:, 1:] - np.outer(gram[0, 1:], gram[0, 1:]) / (gram[0, 0] + 1e-9)
-    out, deviations = np.zeros((len(basis.margins),) * 2), np.sqrt(gram.diagonal().clip(1e-9))
-    out[np.ix_(plain, plain)] = np.abs(gram) / np.outer(deviations, deviations)
+    columns = [basis.lines(v)[0] for v in plain] + [column_of(*basis.of_degree(v, 2)) for v in plain]
+    matrix = basis.evaluate(
+        fit.sample.design.values.take(subsample(fit.sample.design, PILOT_ROWS), axis=1), as_array(columns)
+    )
+    matrix -= matrix.mean(axis=1, keepdims=True)
+    matrix /= np.linalg.norm(matrix, axis=1, keepdims=True) + 1e-9
+    out = np.zeros((len(basis.margins),) * 2)
+    out[np.ix_(plain, plain)] = np.abs(matrix @ matrix.T).reshape(2, len(plain), 2, len(plain)).max(axis=(0, 2))
     return out
 
 
@@ -164,9 +170,9 @@ def confirm(search: Search, fit: Fit) -> Finding:
     if not (left := left - search.forced - set(search.nuisance)):
         return finding
     # A product can take the place of a curve in the fit, and must not then get the credit for it.
-    model = fit.undersmoothed(3, [key for key in fit.terms if key.kind == "curve"])
+    model = fit.undersmoothed(3, {key: FREE for key in fit.terms if key.kind == "curve"})
     errors = Errors(fit, fit.residual, fit.scale, fit.df)
-    close, bound = _correlations(search, fit), math.inf
+    close, bound = _closeness(search, fit), math.inf
     tests = _tests(search, model, left, errors)
 
     def record(v: int) -> None:

@@ -24,6 +24,8 @@ _MOST_INDICES = 3
 _POWERS = np.arange(1, 8)[:, None]  # of the squashed index, while its direction is sought
 _STEPS = 8
 _RESOLUTION = 3
+_ROBUST_PRICE = 7.0
+_RETURNS = 0.01  # an adjusted p-value: a product of the members that comes back shows that they form no index
 _WORTH_A_FIT = 0.45  # share of what the terms that it would replace explain
 
 
@@ -185,14 +187,20 @@ def _compete(search: Search, fit: Fit, variables: list[int], ridge: _Ridge) -> F
     term: Term = rival.terms[key]
     null = rival.without([key])
     score = Remainder.of(null, term.columns).in_turn([(0, term.ends[: _RESOLUTION + 1])])
-    p_value = Errors(rival, rival.residual, rival.scale, rival.df).test(score)[0].p_value
-    if p_value * math.exp(search.prices(fit, ()).of(key)) > ENTRY:
+    ((robust, design_effect),) = Errors(rival, rival.residual, rival.scale, rival.df).test(score)
+    # No sandwich can vouch for p-values as small as the search over directions asks, so it scales the classical test.
+    price = search.prices(fit, ()).of(key)
+    p_value = max(
+        score[0].classical(rival.scale * design_effect, rival.df).min(), robust * math.exp(_ROBUST_PRICE - price)
+    )
+    if p_value * math.exp(price) > ENTRY:
         return None
     trial.evidence[key] = p_value
     trial.loadings.update({(key, v): 2 * special.ndtr(-abs(t)) for v, t in zip(variables, ridge.t_values) if t})
     trial.refuted.clear()
     rival = extend(trial, turn_indices(trial, rival), rounds=2)
-    returned = any(other.kind == "product" and inside.issuperset(other.variables) for other in rival.terms)
+    inner = [other for other in rival.terms if other.kind == "product" and inside.issuperset(other.variables)]
+    returned = any(trial.evidence[other] * math.exp(trial.prices(fit, ()).of(other)) < _RETURNS for other in inner)
     if returned or _criterion(trial, rival) >= _criterion(search, fit):
         return None
     search.evidence.update(trial.evidence)

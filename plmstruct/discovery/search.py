@@ -32,6 +32,7 @@ _IDLE = 0.2  # degrees of freedom for each of a term's finest columns, below whi
 _LEAST_GAIN = 1.0  # in error variances, from a finer resolution
 _COLUMN_COST = 2e-5, 2e-4  # and for each of its columns, as a share of the residual variance: in a curve, in a product
 _REDUNDANT = 4.0  # a fall in the deviance
+_HEADROOM = 3  # columns for each degree of freedom
 _BROAD = ("heaps", "band")
 _LEAST_CURVE = 2  # resolution
 
@@ -67,6 +68,19 @@ def with_curves(fit: Fit, terms: Iterable[Term], variables: Iterable[int] = ()) 
         for key in (Key("point", (v,), x) for x in basis.margins[v].mass_points):  # or the curve would mimic a jump
             found.setdefault(key, term_of(basis, key, 0))
     return list(found.values())
+
+
+def with_headroom(fit: Fit) -> list[Term]:
+    """The fit's terms, with columns to spare in every curve that bends: a band can allow only for what they can show."""
+    basis, terms = fit.sample.basis, dict(fit.terms)
+    for key, term in fit.terms.items():
+        if key.kind in ("curve", "index") and (edf := fit.edf[fit.spans[key]].sum()) > 1:
+            while (
+                len(term.columns) < _HEADROOM * edf + 4
+                and (finer := term_of(basis, key, term.resolution + 1)).ends != term.ends
+            ):
+                terms[key] = term = finer
+    return list(terms.values())
 
 
 def _room(fit: Fit) -> int:

@@ -15,7 +15,7 @@ from plmstruct.discovery.confirm import Finding, Rival, confirm
 from plmstruct.discovery.direct import fit_support, select_entries
 from plmstruct.discovery.index import add_indices, turn_indices
 from plmstruct.discovery.roles import Options, derived_variables, fixed_columns
-from plmstruct.discovery.search import PILOT_ROWS, Search, extend, refine, with_curves, with_steps_placed
+from plmstruct.discovery.search import PILOT_ROWS, Search, extend, refine, with_curves, with_headroom, with_steps_placed
 from plmstruct.fitting.families import EXACTLY, ROUGHLY, predictor_of
 from plmstruct.fitting.reml import Fit, fit_model
 from plmstruct.fitting.variance import LogVariance
@@ -191,7 +191,7 @@ def discover(
     fit = fit.refit([fit.terms[key] for key in reported])
     order = sorted(nonlinear) + [v for v in present if v not in nonlinear and derived.get(v) not in nonlinear]
     fit = replace(fit, fixed=fixed_columns(basis, order, options))
-    fit, converged = options.family.settle(refine(options.family, fit, list(fit.terms.values()), _FINAL_STEPS), EXACTLY)
+    fit, converged = options.family.settle(refine(options.family, fit, with_headroom(fit), _FINAL_STEPS), EXACTLY)
 
     reasons = dict.fromkeys(regressors, "test" if options.method == "adaptive" else "path")
     reasons |= dict.fromkeys(set(present) - set(regressors), "derived") | dict.fromkeys(options.omitted, "no effect")

@@ -22,6 +22,7 @@ _EXACT = 1e-13  # likewise for the response
 _START = np.array([3.0, 100.0])  # t1 and t2 of a new term, times the sum of the weights
 _BOUNDS = 1e-3, 1e11  # likewise
 _ROWS_WITH_OWN_LEVERAGE = 10_000
+FREE = 0.0, 300.0  # t1 and t2 at which a term's first few columns are nearly unpenalised
 _PROBES = 16
 _SETTLED = 0.02  # change in each term's degrees of freedom
 
@@ -111,10 +112,12 @@ class Fit:
             sample, self.fixed, list(self.terms.values()), self.variances, steps, self.known_scale, self.inflation
         )
 
-    def undersmoothed(self, factor: float, free: Collection[Key] = (), freedom: float = 300) -> "Fit":
-        """With every prior variance times ``factor``, and t2 of the ``free`` terms at least ``freedom`` over the rows."""
-        least = np.array([0, freedom / (self.sample.roots @ self.sample.roots)])
-        variances = {key: np.maximum(factor * t, least * (key in free)) for key, t in self.variances.items()}
+    def undersmoothed(self, factor: float, least: Mapping[Key, tuple[float, float]] | None = None) -> "Fit":
+        """With every prior variance times ``factor``, and t1 and t2 at ``least`` these over the sum of the weights."""
+        mass = self.sample.roots @ self.sample.roots
+        variances = {
+            key: np.maximum(factor * t, np.divide((least or {}).get(key, 0), mass)) for key, t in self.variances.items()
+        }
         return self.refit(list(self.terms.values()), 0, variances) if variances else self
 
     @cached_property

@@ -20,7 +20,8 @@ from plmstruct.inference.targets import Targets, is_estimable
 
 _GRID_POINTS = 100
 _DRAWS = 5_000
-_ROUGHER = 4.0  # times the prior variances, for a uniform band: it must also hold where the curve bends most
+# A curve may be rougher than REML found. For the bias: a factor on the variances, and the least t1, times the rows.
+_ROUGHER = (1.3, 4.0), (2.5, 10.0)  # pointwise; uniform, which must also hold where the curve bends most
 
 
 def _factor_of(covariance: Floats) -> Floats:
@@ -38,9 +39,10 @@ def _estimate(analysis: Analysis, v: int, curve: Curve, uniform: bool) -> tuple[
         return curve.values, np.zeros((len(curve.values), 1))
     reduced, count = curve.mixed(mixing.T), mixing.shape[1]
     is_curved = v in model.verdict.nonlinear
-    loose = fit.undersmoothed(_ROUGHER) if uniform else fit
+    factor, roughness = _ROUGHER[uniform]
+    prior = fit.undersmoothed(factor, {key: (roughness, 0.0) for key in fit.terms if key.kind == "curve"})
     targets = Targets(list(range(count)), np.full(count, v), reduced.values, reduced.functionals)
-    found = analysis.study.estimate(targets, fit, loose if is_curved else None)
+    found = analysis.study.estimate(targets, fit, *((fit, prior) if is_curved else ()))
     covariance, shift = analysis.joint([found]).covariance, found.values - reduced.values
     sampling = _factor_of(curve.sampling @ curve.sampling.T) if curve.sampling.any() else mixing[:, :0]
     return curve.values + mixing @ shift, np.hstack([mixing @ _factor_of(covariance), sampling])

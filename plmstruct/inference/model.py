@@ -17,6 +17,7 @@ from plmstruct.fitting.families import Family, Working, predictor_of
 from plmstruct.fitting.reml import Fit
 
 UNDERSMOOTHING = 10  # times the prior variances, for an estimate's weights: smoothing bias goes straight into it
+_ROUGHNESS = 3.0  # and the least t1 of a curve that bends, times the root of the rows
 
 
 class Slope(NamedTuple):
@@ -65,8 +66,14 @@ class Model:
     @cached_property
     def loose(self) -> Fit:
         """The fit behind the weights of slopes and average effects."""
-        jumps = [key for key in self.fit.terms if key.kind in ("step", "point")]
-        return self.fit.undersmoothed(UNDERSMOOTHING, jumps, 100.0 * self.design.n)
+        # An average derivative leans on the steep end of a curve, which REML sees too little of.
+        n, least = self.design.n, {}
+        for key in self.fit.terms:
+            if key.kind in ("step", "point"):
+                least[key] = 0.0, 100.0 * n
+            elif key.kind == "curve" and self.fit.term_edf(key) > 1:
+                least[key] = _ROUGHNESS * n**0.5, 0.0
+        return self.fit.undersmoothed(UNDERSMOOTHING, least)
 
     @cached_property
     def pilot_rows(self) -> Ints:

@@ -38,13 +38,15 @@ class Study:
     def controls(self) -> Controls:
         return find_controls(self.model) if self.double_selection else {}
 
-    def estimate(self, targets: Targets, fit: Fit | None = None, loose: Fit | None = None) -> Estimates:
+    def estimate(
+        self, targets: Targets, fit: Fit | None = None, loose: Fit | None = None, prior: Fit | None = None
+    ) -> Estimates:
         """By default on the model's own fit, with undersmoothed weights."""
         fit = fit or self.model.fit
         # The plain refit is the penalised fit itself.
         loose = loose or (self.model.loose if self.double_selection else fit)
         controls = {v: self.controls[v] for v in set(targets.owners.tolist()) if self.controls.get(v)}
-        found = estimate(fit, loose, targets, controls)
+        found = estimate(fit, loose, targets, controls, prior)
         return self.instrumented.allowing_for_slope(found) if self.instrumented and found.labels else found
 
     @cached_property
@@ -84,6 +86,9 @@ class Study:
         length = np.linalg.norm(values) * np.sign(values[np.abs(values).argmax()])
         values = values / length
         functionals = (jacobian - np.outer(values, values @ jacobian)) / length
+        # The information comes from the fitted curve, which overstates the true one by the noise that it has fitted.
+        explained = (fit.without([key]).deviance - fit.deviance) / fit.scale
+        functionals /= max(1 - fit.term_edf(key) / explained, 0.5)
         return self.estimate(
             Targets([self.model.design.names[v] for v in own], np.full(len(own), -1), values, functionals)
         ), scales

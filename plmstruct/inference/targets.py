@@ -88,8 +88,8 @@ def remainder_of_controls(loose: Fit, columns: list[Column]) -> Remainder:
     return replace(rest, gram=rest.gram + _control_penalty(loose.sample) * np.eye(len(columns)))
 
 
-def estimate(fit: Fit, loose: Fit, targets: Targets, controls: Controls) -> Estimates:
-    """``loose`` is the same model as ``fit`` with the variances for the weights."""
+def estimate(fit: Fit, loose: Fit, targets: Targets, controls: Controls, prior: Fit | None = None) -> Estimates:
+    """``loose`` is the same model as ``fit`` with the variances for the weights, and ``prior`` with those for the bias."""
     sample, width = loose.sample, len(fit.columns)
     added = list(dict.fromkeys(c for terms in controls.values() for columns in terms.values() for c in columns))
     columns, direct = fit.columns + added, targets.start
@@ -113,9 +113,8 @@ def estimate(fit: Fit, loose: Fit, targets: Targets, controls: Controls) -> Esti
     gram = sample.gram(columns)
     correction = loadings @ (gram[0, 1:] - gram[1:, 1 : width + 1] @ fit.coefficients)
     values = targets.values + correction + (0 if direct is None else direct @ fit.residual)
-    spreads = np.append(
-        loose.penalties / np.sqrt(fit.penalties + 1e-300), [_control_penalty(sample) ** 0.5] * len(added)
-    )
+    deviations = loose.penalties / np.sqrt((prior or loose).penalties + 1e-300)
+    spreads = np.append(deviations, [_control_penalty(sample) ** 0.5] * len(added))
     bias = np.sqrt(fit.scale * fit.inflation) * loadings * spreads
     return Estimates(
         targets.labels, values, fit, fit.residual, sample, columns, loadings, direct, targets.sampling, bias

@@ -13,7 +13,7 @@ from plmstruct.basis.terms import product, term_of
 from plmstruct.discovery.search import refine
 from plmstruct.discovery.stage import Verdict, discover
 from plmstruct.fitting.families import EXACTLY, Family, predictor_of
-from plmstruct.fitting.reml import Fit
+from plmstruct.fitting.reml import FREE, Fit
 from plmstruct.inference.effects import Groups, level_contrast, stack
 from plmstruct.inference.model import UNDERSMOOTHING, Model
 from plmstruct.inference.overlap import THIN
@@ -75,7 +75,9 @@ class Arms:
         terms = {key: term_of(model.basis, key, 1) for key in keys} | assignment.fit.terms | model.fit.terms
         fit = refine(model.family, model.fit, [term for term in terms.values() if term.columns], 15)
         fit = model.family.settle(fit, EXACTLY)[0]
-        return cls(treated, propensity, replace(model, fit=fit), fit.undersmoothed(UNDERSMOOTHING, keys))
+        return cls(
+            treated, propensity, replace(model, fit=fit), fit.undersmoothed(UNDERSMOOTHING, dict.fromkeys(keys, FREE))
+        )
 
     @property
     def overlapping(self) -> Mask:

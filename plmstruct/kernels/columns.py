@@ -16,7 +16,7 @@ import numpy as np
 from plmstruct.arrays import Floats, Ints
 from plmstruct.kernels.jit import kernel
 
-LINE, SQUARE, TABLE, WAVE, VALUE, INTERVAL = range(6)  # the kinds before VALUE are zero at far values
+LINE, SQUARE, TABLE, WAVE, LOG, VALUE, INTERVAL = range(7)  # the kinds before VALUE are zero at far values
 LOW, HIGH, CENTRE, UNIT, FAR, STRAIGHT, OFFSET, GAIN, KNOTS = 0, 1, 2, 3, 4, 8, 9, 10, 11
 KNOT_COUNT = 8
 SHAPE_SIZE = KNOTS + 2 * KNOT_COUNT
@@ -106,6 +106,9 @@ def _fill_functions(
         elif kind == INTERVAL:
             for i in range(count):
                 row[i] = ((1.0 if (x[i] >= a) & (x[i] <= b) else 0.0) - shift) * scale
+        elif kind == LOG:
+            for i in range(count):
+                row[i] = np.log(max(1 - z[i] / a, b)) * near[i]
         elif kind == WAVE:
             for i in range(count):
                 row[i] = np.cos(a * z[i] + b) * near[i]
