@@ -1,24 +1,30 @@
-"""What all the plots share. Only this module imports matplotlib."""
+"""What all the plots share: the style, the grid of panels, and text. Only this module imports matplotlib."""
 
 import math
 import textwrap
 from typing import Any
 
 try:
-    from matplotlib import pyplot
+    from matplotlib import dates, pyplot, ticker
 except ImportError as error:
     raise ImportError("Plots need matplotlib: pip install matplotlib, or install plmstruct's 'plot' extra.") from error
+
+__all__ = ["INK", "PALETTE", "STYLE", "dates", "given_axes", "literal", "panels", "room", "styled", "ticker"]
 
 INK = "#1f4e79"
 # Okabe and Ito's colours, which readers with colour blindness can tell apart.
 PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 styled: Any = pyplot.rc_context
 STYLE: Any = {"font.size": 9, "axes.titlesize": 9, "legend.fontsize": 8, "legend.frameon": False, "text.usetex": False}
+_LETTER = 0.62  # the width of a typical character, in font sizes
 
 
-def literal(name: object) -> str:
-    """Text that matplotlib will not read as mathematics."""
-    return textwrap.fill(str(name), 36).replace("$", r"\$")
+def literal(name: object, width: int = 34, lines: int = 3) -> str:
+    """Text that matplotlib will not read as mathematics. What is too long loses its middle: names differ at the ends."""
+    text, most = " ".join(str(name).split()), width * lines
+    if len(text) > most:
+        text = f"{text[: most // 2]}…{text[most // 2 + 1 - most :]}"
+    return textwrap.fill(text, width).replace("$", r"\$")
 
 
 def panels(count: int, size: tuple[float, float] = (3.1, 2.6)) -> tuple[Any, list[Any]]:
@@ -29,3 +35,17 @@ def panels(count: int, size: tuple[float, float] = (3.1, 2.6)) -> tuple[Any, lis
     for panel in axes:
         panel.spines[["top", "right"]].set_visible(False)
     return figure, axes
+
+
+def given_axes(ax: Any) -> list[Any]:
+    """The user's ``ax``, one Axes or several, as a list."""
+    found = list(ax.flat) if hasattr(ax, "flat") else list(ax) if isinstance(ax, list | tuple) else [ax]
+    if not found or not all(isinstance(axes, pyplot.Axes) for axes in found):
+        raise TypeError(f"ax must be a matplotlib Axes, or a list or array of them; got {type(ax).__name__}.")
+    return found
+
+
+def room(axes: Any) -> float:
+    """About how many characters fit across the axes, once the layout has made way for its labels."""
+    points = 72 * axes.bbox.width / axes.figure.dpi
+    return 0.9 * points / (_LETTER * axes.xaxis.label.get_fontsize())

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 
@@ -20,10 +20,8 @@ from plmstruct.results.estimating import Estimating
 from plmstruct.results.hessian import HessianResults, ModelDerivatives
 from plmstruct.results.names import linear_variables, model_line, structure_table
 from plmstruct.results.plm import PLMResults
+from plmstruct.results.plotting import Plotting
 from plmstruct.runtime import serial_blas
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 
 def path_of(model: Model) -> Path | None:
@@ -36,7 +34,7 @@ def path_of(model: Model) -> Path | None:
     ).path
 
 
-class StructureResults(Estimating):
+class StructureResults(Estimating, Plotting):
     """Which variables are linear, and the estimates of the model so identified.
 
     Attributes
@@ -141,18 +139,6 @@ class StructureResults(Estimating):
         """How often each variable is nonlinear in random halves of the rows, or of the clusters. Runs on joblib."""
         model = self._study.model
         return stability(model.design, model.verdict.options, n_resamples, n_jobs, self._progress)
-
-    def plot_structure(self) -> "Figure":
-        """The size of each entry of the Hessian."""
-        from plmstruct.plots.hessian import plot_structure
-
-        return plot_structure(self.hessian)
-
-    def plot_path(self) -> "Figure":
-        """The Hessian's entries as the penalty falls."""
-        from plmstruct.plots.hessian import plot_path
-
-        return plot_path(self.hessian)
 
     def __repr__(self) -> str:
         return f"<StructureResults: {model_line(self._study.model)}>"
