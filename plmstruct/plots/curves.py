@@ -9,10 +9,10 @@ import numpy as np
 from plmstruct.arrays import Floats
 from plmstruct.basis.terms import Key
 from plmstruct.inference.bands import partial_effect
-from plmstruct.plots.canvas import INK, literal
-from plmstruct.plots.joint import index_functionals, index_loadings, sample_of
+from plmstruct.plots.canvas import INK, SpacedTicks, literal
+from plmstruct.plots.joint import index_functionals, index_loadings, sample_of, variance
 from plmstruct.plots.painter import Painter, draw_band
-from plmstruct.plots.rulers import Grid, Ruler, central, label_numbers
+from plmstruct.plots.rulers import Grid, Ruler, central
 from plmstruct.results.names import index_name
 
 _POINTS = 90
@@ -27,24 +27,22 @@ class CurvePanel:
     seen: Floats  # the values in the sample rows
     place: Callable[[Floats], Floats]
     label: Callable[[Any], None]
+    joined: bool = False
 
     @property
     def at_rows(self) -> Floats:
         return np.interp(self.seen, self.grid.values, self.band[0])
 
     @property
-    def share(self) -> float:
-        """The curve's variance over the rows, as a share of the response's."""
+    def size(self) -> float:
+        """The curve's variance over the rows, on the scale of the link."""
         model = self.painter.model
-        sample, shares = model.fit.sample, sample_of(model)[1]
-        weights = sample.roots**2
-        total = np.cov(sample.response, aweights=weights) * sample.unit**2
-        if self.painter.on_response:
-            total = np.cov(model.design.y, aweights=model.design.weights)
-        return float(np.cov(np.nan_to_num(self.at_rows), aweights=shares) / (total + 1e-300))
+        rows, shares = sample_of(model)
+        slope = model.family.slope(model.predictor[rows]) @ shares if self.painter.on_response else 1.0
+        return variance(np.nan_to_num(self.at_rows), shares) / slope**2
 
     def __call__(self, axes: Any) -> None:
-        draw_band(axes, self.place(self.grid.values), self.band, self.grid.pieces, INK)
+        draw_band(axes, self.place(self.grid.values), self.band, self.grid.pieces, self.joined, INK)
         shown = (self.seen >= self.grid.values[0]) & (self.seen <= self.grid.values[-1])
         if self.painter.residuals:
             self._draw_residuals(axes, shown)
@@ -75,21 +73,20 @@ def variable_curve(painter: Painter, v: int) -> CurvePanel:
     points = None if ruler.is_factor else ruler.variable.decode(grid.values)
     table = partial_effect(painter.analysis, v, points, painter.alpha, None, False, False, None, painter.on_response)
     band, seen = table[["estimate", "ci_lower", "ci_upper"]].to_numpy().T, ruler.x[sample_of(painter.model)[0]]
-    return CurvePanel(painter, grid, band, seen, ruler.place, ruler.label)
+    return CurvePanel(painter, grid, band, seen, ruler.place, ruler.label, ruler.is_joined)
 
 
 def index_curve(painter: Painter, key: Key) -> CurvePanel:
     model = painter.model
     index = index_loadings(model, key) @ model.design.values
-    span = central(index)
-    points, seen = np.linspace(*span, _POINTS), index[sample_of(model)[0]]
+    points, seen = np.linspace(*central(index), _POINTS), index[sample_of(model)[0]]
     band = painter.band(key.variables[0], index_functionals(model, key, points))
 
     def label(axis: Any) -> None:
         # Lines break between the members, not inside one.
         members = index_name(model, key).replace(" ", "\0").replace("\0+", " +").replace("\0-", " -")
         axis.set_label_text(literal(members, 34, 4).replace("\0", " "))
-        label_numbers(axis, span)
+        axis.set_major_locator(SpacedTicks())
 
     band = painter.scaled(band, np.interp(seen, points, band[0]))
     return CurvePanel(painter, Grid(points, np.zeros(_POINTS)), band, seen, np.asarray, label)

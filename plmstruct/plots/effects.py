@@ -3,16 +3,16 @@
 from collections.abc import Iterable
 from typing import Any
 
-from plmstruct.discovery.stage import variance_share
 from plmstruct.errors import position_of
 from plmstruct.inference.model import Model
-from plmstruct.plots.canvas import STYLE, given_axes, panels, styled
+from plmstruct.plots.canvas import STYLE, given_axes, make_room, panels, styled
 from plmstruct.plots.curves import index_curve, variable_curve
 from plmstruct.plots.interactions import interaction
+from plmstruct.plots.joint import term_size
 from plmstruct.plots.painter import Drawing, Painter
 
 _MOST_LINES = 12
-_PANEL = (3.3, 2.7)  # inches
+_PANEL = (3.3, 2.6)  # inches
 
 
 def _asked(painter: Painter, variables: Any) -> list[Drawing]:
@@ -52,9 +52,9 @@ def _clearest_lines(painter: Painter) -> tuple[list[Drawing], str]:
 
 
 def _products(model: Model) -> list[tuple[float, list[int]]]:
-    """Each product's share of the variance and its variables, the finest first. The largest share leads."""
+    """Each product's size and its variables, those with the most values first. The largest leads."""
     found = [
-        (variance_share(model.fit, key.variables), sorted(key.variables, key=lambda v: -model.basis.margins[v].distinct))
+        (term_size(model, key), sorted(key.variables, key=lambda v: -model.basis.margins[v].distinct))
         for key in model.fit.terms
         if key.kind == "product"
     ]
@@ -65,10 +65,10 @@ def _largest_first(painter: Painter, most: int) -> tuple[list[Drawing], str]:
     model = painter.model
     curves = [index_curve(painter, key) for key in model.fit.terms if key.kind == "index"]
     curves += [variable_curve(painter, v) for v in sorted(model.verdict.nonlinear) if _has_effect(painter, v, True)]
-    sized: list[tuple[float, list[Drawing]]] = [(curve.share, [curve]) for curve in curves]
+    sized: list[tuple[float, list[Drawing]]] = [(curve.size, [curve]) for curve in curves]
     products = _products(model) if most else []
-    sized += [(share, interaction(painter, variables)) for share, variables in products[:most]]
-    note = f"The {most} largest of {len(products)} interactions" * (len(products) > most)
+    sized += [(size, interaction(painter, variables)) for size, variables in products[:most]]
+    note = f"Interactions shown: the largest {most} of {len(products)}" * (len(products) > most)
     return [drawing for _, own in sorted(sized, key=lambda pair: -pair[0]) for drawing in own], note
 
 
@@ -85,6 +85,7 @@ def plot_effects(painter: Painter, variables: Any, ax: Any, max_interactions: in
             figure, own = panels(max(len(drawings), 1), _PANEL)
             for draw, axes in zip(drawings, own):
                 draw(axes)
+            make_room(figure)
             if note:
                 figure.suptitle(note, color="0.35", fontsize="medium")
         return figure

@@ -18,7 +18,7 @@ def plot_structure(hessian: HessianResults) -> Any:
     # The scale starts below zero, so that the smallest entry still differs from an empty cell.
     top = norms.max() or 1.0
     image = axes.imshow(np.ma.masked_equal(norms, 0), cmap="Blues", vmin=-0.35 * top, vmax=top)
-    labels, size = [literal(name) for name in hessian.names], min(9.0, 500 / count)
+    labels, size = [literal(name, 28, 1) for name in hessian.names], min(9.0, 500 / count)
     axes.set_xticks(range(count), labels, rotation=90, fontsize=size)
     axes.set_yticks(range(count), labels, fontsize=size)
     for axis in (axes.xaxis, axes.yaxis):
@@ -40,9 +40,7 @@ def plot_path(hessian: HessianResults) -> Any:
     axes.set(xlabel="Penalty, as a share of the least that gives no Hessian", ylabel="Norm of the Hessian's entry")
     path = hessian.path
     if path.empty:
-        axes.text(
-            0.5, 0.5, "No variable passed the screen, so there is no path.", ha="center", transform=axes.transAxes
-        )
+        axes.text(0.5, 0.5, "Every variable is linear, so there is no path.", ha="center", transform=axes.transAxes)
         axes.set(xticks=[], yticks=[])
         return figure
     kept = {
@@ -53,7 +51,7 @@ def plot_path(hessian: HessianResults) -> Any:
     }
     named = [entry for entry in path.max().sort_values(ascending=False).index if entry in kept][:_LABELLED_PATHS]
     legend = {}
-    for entry, norms in path.items():
+    for entry, norms in path[[*named, *path.columns.difference(named)]].items():  # the order of the legend
         if entry in named:
             j = named.index(entry)
             look = {"color": PALETTE[j % len(PALETTE)], "linestyle": "-" if j < len(PALETTE) else "--"}

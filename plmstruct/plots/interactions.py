@@ -6,19 +6,21 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from scipy.interpolate import RegularGridInterpolator
 from scipy.spatial import KDTree
 
 from plmstruct.arrays import Floats, Mask
 from plmstruct.inference.curves import Profile
-from plmstruct.plots.canvas import PALETTE, literal, room, ticker
+from plmstruct.plots.canvas import PALETTE, SpacedTicks, literal, room, ticker
 from plmstruct.plots.joint import JointEffect
 from plmstruct.plots.painter import Drawing, Painter, draw_band
 from plmstruct.plots.rulers import Grid, Ruler, central
 from plmstruct.results.names import value_name
 
 _POINTS = 36
-_MESH = 50
-_NEAR = 0.06  # of the axes: a surface any farther from every row is extrapolation
+_MESH = 40
+_PIXELS = 140
+_NEAR = 0.08  # of the axes: a surface any farther from every row is extrapolation
 _MOST_ROWS = 5_000  # that decide where there are data
 _DOTS = 600
 _SLICES = (0.2, 0.8)  # not the median, at which a product of centred variables vanishes
@@ -91,16 +93,14 @@ def _draw_lines(painter: Painter, effect: JointEffect, across: Ruler, by: Ruler,
             grid, band = _line(painter, effect, across, part, level, rows)
             x = across.place(grid.values) + 0.5 * gap * ((j + 0.5) / len(shown) - 0.5)
             band, style = painter.scaled(band, effect.at_rows), _STYLES[j % len(_STYLES)]
-            handles.append(draw_band(axes, x, band, grid.pieces, PALETTE[j], style))
+            handles.append(draw_band(axes, x, band, grid.pieces, across.is_joined, PALETTE[j], style))
             labels.append(literal(value_name(by.variable, level), 18, 1))
-            if across.few is not None and not across.is_factor:
-                axes.plot(x, band[0], color=PALETTE[j], linewidth=0.7, linestyle=style)
     title = by.name + f" (the {len(shown)} largest of {len(levels)})" * (len(shown) < len(levels))
     axes.legend(
         handles,
         labels,
         title=literal(f"{title}, at {part.title}" if part.title else title),
-        ncols=max(int(1.15 * room(axes) / (max(map(len, labels)) + 5)), 1),
+        ncols=max(int(1.1 * room(axes) / (max(map(len, labels)) + 5)), 1),
         loc="lower left",
         bbox_to_anchor=(0, 1),
         alignment="left",
@@ -128,30 +128,24 @@ class _Surface:
     def of(cls, painter: Painter, effect: JointEffect, rulers: Sequence[Ruler], part: _Slice) -> "_Surface":
         order = painter.model.shuffled_rows
         seen = np.array([ruler.x[order[part.rows[order]][:_MOST_ROWS]] for ruler in rulers])
-        # Whole values are all that a discrete variable takes, and the model says nothing between them.
-        grids = [ruler.grid(_MESH) for ruler in rulers]
-        lines = [
-            grid.values if ruler.few is not None else grid.values[grid.pieces >= 0]
-            for ruler, grid in zip(rulers, grids)
-        ]
-        lines = [line if len(line) > 1 else grid.values for line, grid in zip(lines, grids)]
-        mesh = np.array(np.meshgrid(*lines))
-        reach = [max(_NEAR * np.ptp(x), 0.51 * np.median(np.diff(x))) for x in lines]
-        near = KDTree(seen.T / reach).query(mesh.reshape(2, -1).T / reach, distance_upper_bound=1)[0] <= 1
-        heights = np.ma.masked_all(near.shape)
-        if near.any():
-            settings = part.settings(*mesh.reshape(2, -1)[:, near])
-            heights[near] = painter.scaled(effect.heights(settings), effect.at_rows)
-        return cls(rulers, mesh, heights.reshape(mesh.shape[1:]), seen, part.title)
+        # The model says nothing between the values of a discrete variable, so the mesh is filled in from those.
+        lines = [ruler.grid(_MESH).values for ruler in rulers]
+        known = effect.heights(part.settings(*np.reshape(np.meshgrid(*lines, indexing="ij"), (2, -1))))
+        mesh = np.array(np.meshgrid(*(np.linspace(x[0], x[-1], _PIXELS) for x in lines)))
+        points = np.moveaxis(mesh, 0, -1)
+        heights = RegularGridInterpolator(lines, known.reshape(len(lines[0]), -1))(points)
+        reach = [max(_NEAR * np.ptp(x), 0.55 * np.median(np.diff(x))) for x in lines]
+        far = KDTree(seen.T / reach).query(points / reach, distance_upper_bound=1)[0] > 1
+        return cls(rulers, mesh, np.ma.masked_array(painter.scaled(heights, effect.at_rows), far), seen, part.title)
 
-    def draw(self, label: str, levels: Floats, axes: Any) -> None:
+    def draw(self, label: str, levels: Sequence[float], axes: Any) -> None:
         across, up = (ruler.place(x) for ruler, x in zip(self.rulers, self.mesh))
         filled = axes.contourf(across, up, self.heights, levels, cmap="viridis")
         filled.set_edgecolor("face")  # or PDF viewers show seams
         dots = (ruler.place(x[:_DOTS]) for ruler, x in zip(self.rulers, self.seen))
         axes.plot(*dots, ".", color="black", markersize=1.6, markeredgewidth=0, alpha=0.5)
         bar = axes.figure.colorbar(filled, cax=axes.inset_axes((1.03, 0, 0.04, 1)), label=label)
-        bar.set_ticks(ticker.MaxNLocator(5, steps=[1, 2, 5, 10]))
+        bar.set_ticks(SpacedTicks())
         for ruler, axis in zip(self.rulers, (axes.xaxis, axes.yaxis)):
             ruler.label(axis)
         axes.set(xlim=(across.min(), across.max()), ylim=(up.min(), up.max()))
@@ -176,10 +170,12 @@ def interaction(painter: Painter, variables: Sequence[int]) -> list[Drawing]:
     """The first variable runs across, unless it makes groups and a later one does not."""
     rulers = sorted((Ruler(painter.model, v) for v in variables), key=_has_groups)
     if len(rulers) > 2 and _has_groups(rulers[-1]) and not _has_groups(rulers[1]):
-        rulers.insert(1, rulers.pop(next(j for j, ruler in enumerate(rulers) if _has_groups(ruler))))  # lines have bands
+        rulers.insert(
+            1, rulers.pop(next(j for j, ruler in enumerate(rulers) if _has_groups(ruler)))
+        )  # lines have bands
     effect, slices = JointEffect(painter.model, [ruler.v for ruler in rulers]), _slices(rulers)
     if _has_groups(rulers[1]):
-        return _sharing_y([partial(_draw_lines, painter, effect, *rulers[:2], part) for part in slices])
+        return _sharing_y([partial(_draw_lines, painter, effect, rulers[0], rulers[1], part) for part in slices])
     surfaces = [_Surface.of(painter, effect, rulers[:2], part) for part in slices]
     heights = np.concatenate([surface.heights.compressed() for surface in surfaces])
     levels = ticker.MaxNLocator(14).tick_values(heights.min(), heights.max())

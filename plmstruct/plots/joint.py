@@ -21,6 +21,17 @@ def sample_of(model: Model) -> tuple[Ints, Floats]:
     return rows, weights / weights.sum()
 
 
+def variance(x: Floats, shares: Floats) -> float:
+    return float((x - x @ shares) ** 2 @ shares)
+
+
+def term_size(model: Model, key: Key) -> float:
+    """The term's variance over the rows. What dropping it would lose is no guide: another may stand in for it."""
+    fit, (rows, shares) = model.fit, sample_of(model)
+    columns = model.basis.evaluate(model.design.values.take(rows, axis=1), as_array(fit.terms[key].columns))
+    return variance(fit.sample.unit * fit.coefficients[fit.spans[key]] @ columns, shares)
+
+
 class JointEffect:
     """The linear predictor with some variables set, averaged over the others.
 

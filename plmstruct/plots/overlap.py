@@ -20,22 +20,27 @@ def _draw(analysis: Analysis, v: int, axes: Any) -> None:
     odds, inside = logit(arms.propensity.clip(_LEAST, 1 - _LEAST)), arms.overlapping
     edges = np.linspace(min(odds.min(), odds.mean() - 1.5), max(odds.max(), odds.mean() + 1.5), _BINS + 1)
     weights, variable = np.ones(design.n) if design.weights is None else design.weights, design.variables[v]
-    names, handles, labels = [], [], []
+    names, handles, labels = list[str](), [], []
     for sign, arm, colour in ((1, arms.treated, PALETTE[1]), (-1, ~arms.treated, PALETTE[0])):
         names.append(f"{short_label(variable.name)} = {value_name(variable, design.values[v][arm][0])}")
         shares = sign * weights * arm / (weights @ arm)
         axes.stairs(np.histogram(odds, edges, weights=shares)[0], edges, fill=True, color=colour, alpha=0.3)
-        handles.append(axes.stairs(np.histogram(odds, edges, weights=shares * inside)[0], edges, fill=True, color=colour))
-        outside = np.count_nonzero(arm & ~inside)
+        handles.append(
+            axes.stairs(np.histogram(odds, edges, weights=shares * inside)[0], edges, fill=True, color=colour)
+        )
+        outside = int((arm & ~inside).sum())
         rows = f"{arm.sum():,} rows" + f", {outside:,} outside the overlap (pale)" * (outside > 0)
         labels.append(f"{literal(names[-1], lines=1)}: {rows}")
     axes.legend(handles, labels, loc="lower left", bbox_to_anchor=(0, 1), frameon=False, borderpad=0)
     axes.axhline(0, color="0.2", linewidth=0.6)
-    ticks, apart = [], 7 * np.ptp(edges) / room(axes)
+    ticks, apart = list[float](), 7 * np.ptp(edges) / room(axes)
     for tick in sorted(_TICKS, key=lambda tick: abs(tick - 0.5)):
-        if edges[0] <= logit(tick) <= edges[-1] and all(abs(logit(tick) - logit(other)) > apart for other in ticks):
+        if edges[0] - 1e-9 <= logit(tick) <= edges[-1] + 1e-9 and all(
+            abs(logit(tick) - logit(other)) > apart for other in ticks
+        ):
             ticks.append(tick)
-    axes.set_xticks(logit(sorted(ticks)), [f"{tick:g}" for tick in sorted(ticks)])
+    signs = {_TICKS[0]: "≤", _TICKS[-1]: "≥"}
+    axes.set_xticks(logit(sorted(ticks)), [f"{signs.get(tick, '')}{tick:g}" for tick in sorted(ticks)])
     axes.yaxis.set_major_formatter(ticker.FuncFormatter(lambda share, _: f"{abs(100 * share):.3g}%"))
     axes.set(xlabel=literal(f"Estimated probability of {names[0]}", 50), ylabel="Share of the arm")
 

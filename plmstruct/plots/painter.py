@@ -35,8 +35,13 @@ class Painter:
 
     @property
     def label(self) -> str:
-        scale = "mean " if self.on_response else _LINKS.get(self.model.family.name, "")
-        return literal(f"Effect on {scale}{self.model.source.response}", 28)
+        source = self.model.source
+        response = source.response if source.event is None else f"{source.response} = {source.event}"
+        if self.on_response or self.model.family.is_linear:
+            response = f"P({response})" if source.event is not None else "mean " * self.on_response + response
+        else:
+            response = _LINKS[self.model.family.name] + response
+        return literal(f"Effect on {response}", 28)
 
     def band(self, v: int, functionals: Floats, sampling: Floats | None = None) -> Floats:
         """On the scale of the link, adjusted as the curve of ``v`` is."""
@@ -58,7 +63,7 @@ class Painter:
         axes.set_ylabel(self.label)
 
 
-def draw_band(axes: Any, x: Floats, band: Floats, pieces: Floats, colour: str, style: Any = "-") -> Any:
+def draw_band(axes: Any, x: Floats, band: Floats, pieces: Floats, joined: bool, colour: str, style: Any = "-") -> Any:
     """Each piece as a line in its band, and piece -1 as points with bars. Returns an artist for a legend."""
     drawn = []
     for piece in np.unique(pieces[pieces >= 0]):
@@ -71,4 +76,6 @@ def draw_band(axes: Any, x: Floats, band: Floats, pieces: Floats, colour: str, s
     if (apart := pieces < 0).any():
         drawn += axes.plot(x[apart], band[0, apart], "o", color=colour, markersize=3.5)
         axes.vlines(x[apart], *band[1:, apart], color=colour, linewidth=1)
+    if joined:
+        axes.plot(np.sort(x), band[0, np.argsort(x)], color=colour, linewidth=0.6, linestyle=style)
     return drawn[0]

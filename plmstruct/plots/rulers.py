@@ -12,15 +12,17 @@ from plmstruct.arrays import Floats
 from plmstruct.basis.margin import Margin
 from plmstruct.data.columns import Variable
 from plmstruct.inference.model import Model
-from plmstruct.plots.canvas import dates, literal, room, ticker
+from plmstruct.plots.canvas import SpacedTicks, dates, literal, room
 from plmstruct.results.names import short_label, value_name
 
 _TAIL = 0.005  # of the rows, left out at each end: a curve there rests on a few, and its band would dwarf the rest
 _FEW = 12  # values, which are drawn as points
 _POINTS_IN_A_SEASON = 16
+_POINTS_IN_A_BEND = 5  # that is, for each degree of freedom
 _MOST_POINTS = 1_500
 _HAIR = 1e-6  # of the range: how far beside a jump its line ends
-_LINE_HEIGHT = 2.2  # in widths of a character
+_LINE_HEIGHT = 2.0  # in widths of a character
+_SMALLEST_TYPE = 0.65  # of the usual size
 
 
 @dataclass(frozen=True)
@@ -73,6 +75,11 @@ class Ruler:
         # The reference comes first among the levels, wherever it lies among the numbers.
         return np.argsort(np.arange(len(self.variable.levels)) if self._numbers is None else self._numbers) * 1.0
 
+    @property
+    def is_joined(self) -> bool:
+        """Whether a thin line leads from each of its few points to the next."""
+        return self.few is not None and len(self.few) > 2 and (not self.is_factor or self._numbers is not None)
+
     @cached_property
     def _numbers(self) -> Floats | None:
         """A factor's levels as numbers, if all of them are."""
@@ -86,7 +93,7 @@ class Ruler:
         return central(self.x[~self.margin.is_far(self.x)])
 
     def grid(self, count: int) -> Grid:
-        """About ``count`` values, or as many as a season needs. Lines break at steps, and mass points stand apart."""
+        """About ``count`` values, or as many as the detail needs. Lines break at steps, and mass points stand apart."""
         if self.few is not None:
             return Grid(np.sort(self.few), np.full(len(self.few), -1))
         (low, high), margin = self.span, self.margin
@@ -97,6 +104,7 @@ class Ruler:
             apart = np.append(apart, margin.repeated)
         if margin.support is None:
             needed = [_POINTS_IN_A_SEASON * (high - low) / key.at for key in keys if key.kind == "season"]
+            needed += [_POINTS_IN_A_BEND * self.model.fit.term_edf(key) for key in keys if key.kind == "curve"]
             even = np.linspace(low, high, int(min(max([count, *needed]), _MOST_POINTS)))
             if margin.lattice:  # between whole days, a week's harmonics do as they like
                 even = (low + np.rint((even - low) / margin.lattice) * margin.lattice).clip(low, high)
@@ -106,10 +114,12 @@ class Ruler:
             values = np.concatenate([even, dense, steps, steps - hair, apart, apart - hair, apart + hair])
         else:
             values = margin.support
-        values = np.unique(values)
-        return Grid(values, np.where(np.isin(values, apart), -1, np.searchsorted(steps, values, "right"))).within(
-            low, high
-        )
+        # No line runs out to a mass point that lies beyond all the other values.
+        values, rest = np.unique(values), self.x[~np.isin(self.x, apart) & ~margin.is_far(self.x)]
+        on_line = (values >= rest.min(initial=np.inf)) & (values <= rest.max(initial=-np.inf))
+        values = values[on_line | np.isin(values, apart)]
+        pieces = np.where(np.isin(values, apart), -1, np.searchsorted(steps, values, "right"))
+        return Grid(values, pieces).within(low, high)
 
     def place(self, x: Floats) -> Floats:
         """The coordinates of these values."""
@@ -132,23 +142,21 @@ class Ruler:
         elif self.margin.distinct == 2:
             axis.set_ticks(self.span)
         else:
-            label_numbers(axis, self.span, whole=self.margin.lattice >= 1)
+            axis.set_major_locator(SpacedTicks(whole=self.margin.lattice >= 1))
         if self.few is not None and axis.axis_name == "x":
             axis.axes.margins(x=0.5 / max(len(self.few) - 1, 1))
 
     def _label_levels(self, axis: Any) -> None:
-        """Level if they fit; otherwise numbers are thinned, and words are turned upright."""
+        """Numbers that do not fit are thinned. Words are first slanted, then set upright and smaller."""
         names = [value_name(self.variable, x) for x in np.asarray(self.few)]
-        each, longest = room(axis.axes) / len(names), max(map(len, names)) + 1
-        upright = self._numbers is None and longest > each
-        every = math.ceil((_LINE_HEIGHT if upright else longest) / each)
-        labels = [literal(name, 16 if upright else longest, 1) for name in names[::every]]
-        axis.set_ticks(range(0, len(names), every), labels, rotation=90 * upright)
-
-
-def label_numbers(axis: Any, span: tuple[float, float], whole: bool = False) -> None:
-    """As many ticks as there is room for at the length of these numbers."""
-    size, spread = max(abs(span[0]), abs(span[1]), 1), span[1] - span[0] or 1
-    digits = min(math.log10(size) + 1 + max(2 - math.log10(spread), 0), 8) + (span[0] < 0)
-    count = np.clip(room(axis.axes) / (digits + 3), 2, 6) if axis.axis_name == "x" else 5
-    axis.set_major_locator(ticker.MaxNLocator(int(count), steps=[1, 2, 5, 10], integer=whole))
+        each, longest, look = 0.9 * room(axis.axes) / len(names), max(map(len, names)) + 1, dict[str, Any]()
+        if self._numbers is not None or longest <= each:
+            every = math.ceil(longest / each)
+        elif each >= 1.6 * _LINE_HEIGHT:
+            every, look = 1, {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
+        else:
+            size = float(np.clip(each / _LINE_HEIGHT, _SMALLEST_TYPE, 1))
+            every = math.ceil(size * _LINE_HEIGHT / each - 1e-9)
+            look = {"rotation": 90, "fontsize": size * axis.label.get_fontsize()}
+        labels = [literal(name, 20 if look else longest, 1) for name in names[::every]]
+        axis.set_ticks(range(0, len(names), every), labels, **look)

@@ -13,7 +13,11 @@ if TYPE_CHECKING:
 
 class Plotting:
     _analysis: Analysis
-    hessian: HessianResults
+
+    if TYPE_CHECKING:
+
+        @property
+        def hessian(self) -> HessianResults: ...
 
     @serial_blas()
     def plot(
