@@ -11,18 +11,21 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
 from plmstruct.arrays import Floats
 from plmstruct.basis.functions import as_array, column_of
 from plmstruct.basis.terms import Key, Term, curve, members, product, term_of
 from plmstruct.data.sampling import subsample
 from plmstruct.discovery.evidence import Errors, Remainder, Score
-from plmstruct.discovery.search import ENTRY, PILOT_ROWS, Search
+from plmstruct.discovery.search import ENTRY, Search
 from plmstruct.discovery.shares import TESTED_RESOLUTIONS
 from plmstruct.fitting.families import ROUGHLY
 from plmstruct.fitting.reml import FREE, Fit
+from plmstruct.fitting.resolution import PILOT_ROWS
 
 _SURE = 1e-3  # the elimination stops when every adjusted p-value is below this
+_PLAIN = 1e-6
 _RIVAL = 0.05  # a variable's adjusted p-value given another's terms, above which that other could be the owner
 _CLOSE = 0.5  # the least correlation of a rival
 _LEAST_FAR_ROWS = 3  # no verdict rests on fewer
@@ -110,6 +113,18 @@ def _tests(search: Search, fit: Fit, variables: set[int], errors: Errors) -> dic
     return {v: _at_null(search, test) for v, test in tests.items()}
 
 
+def _plain(search: Search, fit: Fit, variables: set[int]) -> dict[int, _Test]:
+    """The variables that need no new test: a term of theirs entered beyond doubt, and the others still do not replace it."""
+    found: dict[int, _Test] = {}
+    prices = search.prices(fit, ())
+    for key in sorted(fit.terms.keys() & search.evidence.keys(), key=lambda key: (search.evidence[key], key)):
+        entry = search.evidence[key] * math.exp(prices.of(key))
+        if key.kind != "index" and entry < _PLAIN and (own := variables.intersection(key.variables) - found.keys()):
+            now = special.chdtrc(fit.term_edf(key), fit.wald(key) / (2 * fit.inflation)) * math.exp(prices.of(key))
+            found |= dict.fromkeys(own if now < _PLAIN else (), _Test(max(entry, now), key))
+    return found
+
+
 def _at_null(search: Search, test: _Test) -> _Test:
     """Under a link, weights from the larger model make it a Wald test, which is timid. This is the score test."""
     if search.family.is_linear or test.null is None or not _SURE < test.p_value < 10:
@@ -173,7 +188,8 @@ def confirm(search: Search, fit: Fit) -> Finding:
     model = fit.undersmoothed(3, {key: FREE for key in fit.terms if key.kind == "curve"})
     errors = Errors(fit, fit.residual, fit.scale, fit.df)
     close, bound = _closeness(search, fit), math.inf
-    tests = _tests(search, model, left, errors)
+    plain = _plain(search, model, {v for v in left if np.delete(close[v], list(left)).max(initial=0) <= _CLOSE})
+    tests = _tests(search, model, left - plain.keys(), errors) | plain
 
     def record(v: int) -> None:
         if (p_value := min(bound, tests[v].p_value)) <= min(ENTRY, finding.p_values[v]):

@@ -1,6 +1,6 @@
 """Detail finer than a curve: steps, mass points, heaps, seasons and fast waves, found from sums of a residual in narrow bins."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from fractions import Fraction
 
 import numpy as np
@@ -62,10 +62,12 @@ def _lines(power: Floats, first: int) -> list[int]:
     return found
 
 
-def details(sample: Sample, variables: Sequence[int], residuals: Floats) -> Iterator[tuple[int, Key, float]]:
+def details(
+    sample: Sample, variables: Sequence[int], residuals: Floats, resolved: Mapping[int, float]
+) -> Iterator[tuple[int, Key, float]]:
     """For each weighted residual of variance one and each variable, the best term of each kind, if it is promising.
 
-    Yields the residual's position, the term and a rough surprise.
+    Yields the residual's position, the term and a rough surprise. ``resolved`` is the edf of each curve in the fit.
     """
     count = len(residuals)
     responses = np.vstack([residuals * sample.roots, sample.roots**2])
@@ -83,7 +85,7 @@ def details(sample: Sample, variables: Sequence[int], residuals: Floats) -> Iter
 
         # A smooth fit leaves the running sum of the residuals a spike at a step, and about this variance.
         running = sums[:, :-1].cumsum(axis=1)
-        spikes = running**2 * (40 / total)
+        spikes = running**2 * (10 * (4 + resolved.get(v, 0)) / total)
         for j in np.flatnonzero(spikes.max(axis=1) > 2 * _WORTH_A_TEST).tolist():
             at = int(spikes[j].argmax())
             place = margin.low + width * (at + 0.5)

@@ -6,9 +6,10 @@ import numpy as np
 
 from plmstruct.basis.functions import MAX_ORDER
 from plmstruct.basis.terms import product, term_of
-from plmstruct.discovery.search import Search, refine, try_terms, with_curves
+from plmstruct.discovery.search import Search, try_terms
 from plmstruct.fitting.dependence import independent_units
 from plmstruct.fitting.reml import Fit
+from plmstruct.fitting.resolution import refine, with_curves
 from plmstruct.hessian.problem import Tuning
 from plmstruct.hessian.selection import Selection, select
 

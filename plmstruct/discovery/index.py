@@ -12,9 +12,10 @@ from plmstruct.basis.functions import GRID, MAX_ORDER, Basis, as_array, column_o
 from plmstruct.basis.terms import Key, Term, connected_groups, members, product, term_of
 from plmstruct.data.sampling import shuffled
 from plmstruct.discovery.evidence import Errors, Remainder
-from plmstruct.discovery.search import ENTRY, Search, extend, refine, try_terms
+from plmstruct.discovery.search import ENTRY, Search, extend, try_terms
 from plmstruct.fitting.dependence import independent_units
 from plmstruct.fitting.reml import Fit, fit_model
+from plmstruct.fitting.resolution import refine
 from plmstruct.hessian.directions import learn_directions
 from plmstruct.kernels.columns import CENTRE, LINE, UNIT, warp
 from plmstruct.limits import MAX_HESSIAN_COLUMNS
@@ -26,7 +27,10 @@ _STEPS = 8
 _RESOLUTION = 3
 _ROBUST_PRICE = 7.0
 _RETURNS = 0.01  # an adjusted p-value: a product of the members that comes back shows that they form no index
-_WORTH_A_FIT = 0.45  # share of what the terms that it would replace explain
+_LEAST_VARIANCE = 0.1  # of an index, over that with uncorrelated members; below it, it is only their errors' difference
+_MOST_SHARE = 0.75  # of the squared loadings; with more, it is that variable's curve
+_ROWS = 1_500  # for the pairwise loss, which need only find the basin
+_WORTH_A_FIT = 0.85  # share of what the terms that it would replace explain
 
 
 @dataclass(frozen=True)
@@ -153,7 +157,7 @@ def _best_ridge(search: Search, fit: Fit, variables: list[int]) -> tuple[_Ridge 
     sample, rng = fit.sample, np.random.default_rng(search.seed)
     null = fit.without(_web(fit)) if _web(fit) else fit
     points = sample.basis.evaluate(sample.design.values, as_array([sample.basis.lines(v)[0] for v in variables]))
-    rows, y = shuffled(sample.design, rng), null.residual
+    rows, y = shuffled(sample.design, rng)[:_ROWS], null.residual
     found = learn_directions(points[:, rows], (y / sample.roots)[rows], sample.roots[rows] ** 2, rng)
     if found is None:
         return None, []
@@ -168,11 +172,14 @@ def _best_ridge(search: Search, fit: Fit, variables: list[int]) -> tuple[_Ridge 
             return None, blocks
         if len(kept) < len(free):
             ridge = _fit_ridge(points, y, sample.roots, ridge.loadings, free := kept, units)
-    inside = {variables[j] for j in free}
-    rest = fit.without([key for key in _web(fit) if inside.issuperset(key.variables)])
-    if ridge.gain < max(_WORTH_A_FIT * (rest.deviance - fit.deviance), 8 * len(free) * fit.scale):
+    squares = ridge.loadings**2
+    if (ridge.loadings @ points).var() < _LEAST_VARIANCE * squares.sum() or squares.max() > _MOST_SHARE * squares.sum():
         return None, blocks
-    return ridge, blocks
+    inside = {variables[j] for j in free}
+    rest = fit.without([key for key in fit.terms if key.kind != "index" and inside.issuperset(key.variables)])
+    gain = _fit_ridge(points, rest.residual, sample.roots, ridge.loadings, free, units).gain
+    price = search.prices(fit, ()).of(Key("index", tuple(sorted(inside))))
+    return ridge if gain > max(_WORTH_A_FIT * (rest.deviance - fit.deviance), 2 * price * fit.scale) else None, blocks
 
 
 def _compete(search: Search, fit: Fit, variables: list[int], ridge: _Ridge) -> Fit | None:

@@ -15,15 +15,16 @@ from plmstruct.discovery.confirm import Finding, Rival, confirm
 from plmstruct.discovery.direct import fit_support, select_entries
 from plmstruct.discovery.index import add_indices, turn_indices
 from plmstruct.discovery.roles import Options, derived_variables, fixed_columns
-from plmstruct.discovery.search import PILOT_ROWS, Search, extend, refine, with_curves, with_headroom, with_steps_placed
+from plmstruct.discovery.search import Search, extend, with_steps_placed
 from plmstruct.fitting.families import EXACTLY, ROUGHLY, predictor_of
 from plmstruct.fitting.reml import Fit, fit_model
+from plmstruct.fitting.resolution import PILOT_ROWS, refine, with_curves, with_headroom
 from plmstruct.fitting.variance import LogVariance
 from plmstruct.hessian.selection import Selection
 
 METHODS = ("adaptive", "direct")
 _WILD_ROWS = 4
-_FINAL_STEPS = 25
+_FINAL_STEPS = 15
 _PERFECT = 0.05  # the greatest residual of a probability
 
 
@@ -117,7 +118,7 @@ def search_terms(search: Search, design: Design, basis: Basis, regressors: list[
     fit, before = extend(search, fit, rounds=1), fit
     if spread := search.family.is_linear and not fit.is_exact and LogVariance.of(fit, search.candidates):
         search.refuted.clear()
-        fit = refine(search.family, spread.applied_to(fit), list(fit.terms.values()))
+        fit = refine(search.family, spread.applied_to(fit), list(fit.terms.values()), calibrate=True)
     fit = add_indices(search, fit if fit is before and not search.refuted else extend(search, fit))
     if pilot is design:
         return fit
@@ -191,7 +192,9 @@ def discover(
     fit = fit.refit([fit.terms[key] for key in reported])
     order = sorted(nonlinear) + [v for v in present if v not in nonlinear and derived.get(v) not in nonlinear]
     fit = replace(fit, fixed=fixed_columns(basis, order, options))
-    fit, converged = options.family.settle(refine(options.family, fit, with_headroom(fit), _FINAL_STEPS), EXACTLY)
+    fit, converged = options.family.settle(
+        refine(options.family, fit, with_headroom(fit), _FINAL_STEPS, calibrate=True), EXACTLY
+    )
 
     reasons = dict.fromkeys(regressors, "test" if options.method == "adaptive" else "path")
     reasons |= dict.fromkeys(set(present) - set(regressors), "derived") | dict.fromkeys(options.omitted, "no effect")

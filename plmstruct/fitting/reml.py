@@ -24,7 +24,7 @@ _BOUNDS = 1e-3, 1e11  # likewise
 _ROWS_WITH_OWN_LEVERAGE = 10_000
 FREE = 0.0, 300.0  # t1 and t2 at which a term's first few columns are nearly unpenalised
 _PROBES = 16
-_SETTLED = 0.02  # change in each term's degrees of freedom
+_SETTLED = 1.0  # change in each term's degrees of freedom, over all the steps allowed
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,6 +95,12 @@ class Fit:
         return max(
             float(np.square(cluster_sums(directions, units)).sum() / (self.scale * leverage.sum() + 1e-300)), 1.0
         )
+
+    def wald(self, key: Key) -> float:
+        """The rise in the deviance without the term's penalised columns, in error variances."""
+        span = self.spans[key]
+        root, b = self.root[span.start :, span], self.coefficients[span]
+        return float(b @ lapack.dposv(root.T @ root, b)[1]) / self.scale
 
     def term_edf(self, key: Key) -> float:
         return float(self.edf[self.spans[key]].sum()) + len(self.terms[key].free)
@@ -187,7 +193,7 @@ def fit_model(
             inverse = _inverse_factor(reduced, deviations)
             edf[width:] = (1 - np.einsum("jk,jk->k", inverse, inverse)).clip(0)
             by_term = np.add.reduceat(edf[width:], firsts)
-            if step == steps or np.abs(by_term - before).max() < _SETTLED:
+            if step == steps or np.abs(by_term - before).max() < _SETTLED / steps:
                 break
             half = inverse @ (deviations * scores)
             scale = known_scale or max(total - explained @ explained - half @ half, _EXACT * total) / df

@@ -29,7 +29,7 @@ def _factor_of(covariance: Floats) -> Floats:
     return axes * np.sqrt(sizes.clip(0))
 
 
-def _estimate(analysis: Analysis, v: int, curve: Curve, uniform: bool) -> tuple[Floats, Floats]:
+def estimate_curve(analysis: Analysis, v: int, curve: Curve, uniform: bool) -> tuple[Floats, Floats]:
     """The values, and a matrix whose product with its own transpose is their covariance."""
     model, fit = analysis.model, analysis.model.fit
     # A curve has few independent functionals, however many points it has.
@@ -137,7 +137,7 @@ def partial_effect(
                 warn(
                     f"The linear part of {variable.name!r} is not identified: the curve is known only up to a straight line."
                 )
-            values, factor = _estimate(analysis, v, curve, uniform)
+            values, factor = estimate_curve(analysis, v, curve, uniform)
         critical = _uniform_critical(analysis, factor, alpha) if uniform else None
         tables[level] = analysis.table(
             values, np.where(np.isnan(values), np.nan, np.linalg.norm(factor, axis=1)), index, alpha, critical

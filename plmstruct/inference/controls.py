@@ -59,7 +59,7 @@ def _pool(pilot: Fit, weights: Floats, sources: list[int], barred: list[set[int]
     # Seasons and heaps belong to variables on a lattice, so those are scanned first.
     finest = sorted(sources, key=lambda v: not basis.margins[v].lattice)[: max(_DETAIL_SCANS // count, 2)]
     best: dict[int, tuple[float, Key]] = {}
-    for j, key, surprise in details(sample, finest, weights * math.sqrt(sample.n)):
+    for j, key, surprise in details(sample, finest, weights * math.sqrt(sample.n), {}):
         if barred[j].isdisjoint(key.variables) and (net := surprise - prices.of(key)) > best.get(j, (-3.0,))[0]:
             best[j] = net, key
     ranked += [(1, term_of(basis, key, 1 + (key.kind == "band"))) for _, key in best.values()]

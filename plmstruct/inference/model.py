@@ -11,10 +11,10 @@ from plmstruct.basis.functions import Basis, Column, as_array
 from plmstruct.data.design import Design, Source
 from plmstruct.data.moving import Mover
 from plmstruct.data.sampling import shuffled, subsample
-from plmstruct.discovery.search import PILOT_ROWS
 from plmstruct.discovery.stage import Verdict
 from plmstruct.fitting.families import Family, Working, predictor_of
 from plmstruct.fitting.reml import Fit
+from plmstruct.fitting.resolution import PILOT_ROWS
 
 UNDERSMOOTHING = 10  # times the prior variances, for an estimate's weights: smoothing bias goes straight into it
 _ROUGHNESS = 3.0  # and the least t1 of a curve that bends, times the root of the rows

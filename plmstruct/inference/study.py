@@ -9,9 +9,9 @@ import numpy as np
 from plmstruct.arrays import Floats, Mask
 from plmstruct.basis.terms import Key
 from plmstruct.discovery.index import turned_loadings
-from plmstruct.discovery.search import SEARCH_STEPS
 from plmstruct.fitting.families import EXACTLY
 from plmstruct.fitting.reml import Fit
+from plmstruct.fitting.resolution import SEARCH_STEPS
 from plmstruct.inference.controls import find_controls
 from plmstruct.inference.effects import Groups, average_targets, jump_targets, slope_targets
 from plmstruct.inference.instruments import Instrumented

@@ -10,10 +10,10 @@ import numpy as np
 
 from plmstruct.arrays import Floats, Mask
 from plmstruct.basis.terms import product, term_of
-from plmstruct.discovery.search import refine
 from plmstruct.discovery.stage import Verdict, discover
 from plmstruct.fitting.families import EXACTLY, Family, predictor_of
 from plmstruct.fitting.reml import FREE, Fit
+from plmstruct.fitting.resolution import refine
 from plmstruct.inference.effects import Groups, level_contrast, stack
 from plmstruct.inference.model import UNDERSMOOTHING, Model
 from plmstruct.inference.overlap import THIN

@@ -8,7 +8,7 @@ import numpy as np
 
 from plmstruct.arrays import Floats
 from plmstruct.inference.analysis import Analysis
-from plmstruct.inference.bands import _estimate
+from plmstruct.inference.bands import estimate_curve
 from plmstruct.inference.curves import Curve
 from plmstruct.inference.model import Model
 from plmstruct.plots.canvas import literal
@@ -47,7 +47,7 @@ class Painter:
         """On the scale of the link, adjusted as the curve of ``v`` is."""
         sampling = np.zeros((len(functionals), 1)) if sampling is None else sampling
         curve = Curve(functionals @ self.model.fit.coefficients, functionals, sampling)
-        values, factor = _estimate(self.analysis, v, curve, False)
+        values, factor = estimate_curve(self.analysis, v, curve, False)
         return values + np.outer([0, -1, 1], self.analysis.critical(self.alpha) * np.linalg.norm(factor, axis=1))
 
     def scaled(self, effects: Floats, at_rows: Floats) -> Floats:
