@@ -5,7 +5,7 @@ import sys
 import numpy as np
 
 from benchmarks.common import print_table, seconds, seeds
-from benchmarks.random_problems import DISCRETE_MARGINS, MARGINS, _beyond, _noise, draw_problem
+from benchmarks.random_problems import DISCRETE_MARGINS, MARGINS, _noise, beyond, draw_problem
 from plmstruct.hessian.directions import learn_directions
 from plmstruct.runtime import serial_blas
 
@@ -43,7 +43,7 @@ def draw_indices(seed, shapes, n=1000, p=None):
             standardised(X[:, rng.permutation(p)[:size]] @ (rng.choice([-1, 1], size) * rng.uniform(0.6, 1.4, size)))
         )
         curve = SHAPES[shape](indices[-1], rng)
-        y += 0.5**0.5 * curve / _beyond(curve, X)
+        y += 0.5**0.5 * curve / beyond(curve, X)
     return np.ascontiguousarray(X.T), without_plane(X, y), np.array(indices)
 
 

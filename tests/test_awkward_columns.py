@@ -72,14 +72,15 @@ def test_the_curve_of_a_variable_held_linear_includes_its_square():
     assert res.partial_effect("x", [1, 3]).estimate.diff().iloc[1] == pytest.approx(10)
 
 
-def test_a_season_too_fine_for_a_curve_is_named_and_a_column_for_it_cures_it():
+def test_a_season_is_resolved_and_a_column_for_it_serves_as_well():
     rng, day = np.random.default_rng(0), np.arange(30 * 120)
     season = np.sin(2 * np.pi * day / 120)
     X, y = pd.DataFrame({"d": season + rng.standard_normal(3600), "day": day}), season + rng.standard_normal(3600)
-    with pytest.warns(plmstruct.PLMWarning, match="y follows day .* in finer detail"):
-        plmstruct.fit(X, y)
-    res = plmstruct.fit(X.assign(season=season), y)
+    res = plmstruct.fit(X, y)
+    assert res.nonlinear == ["day"] and "season(day, period 120)" in " ".join(str(res.summary()).split())
     assert abs(res.params.d) < 3 * res.bse.d
+    res = plmstruct.fit(X.assign(season=season), y)
+    assert abs(res.params.d) < 3 * res.bse.d and abs(res.params.season - 1) < 3 * res.bse.season < 0.15
 
 
 def test_cluster_effects_and_unequal_variance_are_not_taken_for_fine_detail():
@@ -174,16 +175,17 @@ def slopes_by_level(levels):
     return plmstruct.fit(X, X.d + product + 0.5 * e)
 
 
-def test_fifty_levels_each_get_their_own_slope_and_pooled_levels_are_named():
-    res = slopes_by_level(50)
+@pytest.mark.parametrize("levels", [50, 100])
+def test_every_level_gets_its_own_slope(levels):
+    res = slopes_by_level(levels)
     assert res.interactions == [("state", "v")] and abs(res.params.d - 1) < 3 * res.bse.d
-    with pytest.warns(plmstruct.PLMWarning, match="state interacts, but its rarer levels"):
-        slopes_by_level(100)
 
 
-def test_an_average_effect_that_leans_on_a_mass_point_says_so():
+def test_an_average_effect_is_taken_off_a_mass_point_and_the_jump_stands_beside_it():
     rng = np.random.default_rng(0)
-    x = np.maximum(rng.standard_normal(1000), 0)
-    res = plmstruct.fit(x, x**2 + 0.5 * rng.standard_normal(1000))
-    with pytest.warns(plmstruct.PLMWarning, match="of the rows have x1 = 0"):
-        assert "average effect leans" in " ".join(str(res.summary()).split())
+    x = np.maximum(rng.standard_normal(4000), 0)
+    res = plmstruct.fit(x, x**2 - 2 * (x == 0) + 0.5 * rng.standard_normal(4000))
+    effect, jump = res.average_effects().loc["x1"], res.jumps.loc["x1 = 0"]
+    assert abs(effect.estimate - 2 * x[x > 0].mean()) < 3 * effect.std_err < 0.5
+    assert abs(jump.estimate + 2) < 3 * jump.std_err < 0.5
+    assert f"x1 {(x > 0).sum():,}" in " ".join(str(res.summary()).split())

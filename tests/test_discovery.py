@@ -1,29 +1,29 @@
+import itertools
+
 import numpy as np
 import pandas as pd
 import pytest
-import statsmodels.api as sm
 from hypothesis import given
 from hypothesis import strategies as st
-from plmstruct.discovery.multiplicity import Shares
-from plmstruct.sieve.dictionary import Dictionary, subterms
-from plmstruct.sieve.sample import Sample
-from plmstruct.sieve.scan import LEVEL_SHARES
 
 import plmstruct
 from benchmarks.designs import DESIGNS, draw_any
+from benchmarks.hard_designs import DESIGNS as HARD
 from benchmarks.random_problems import draw_problem
 from benchmarks.scenarios import SCENARIOS, draw
+from plmstruct.basis.functions import Basis
+from plmstruct.basis.terms import Key, product
 from plmstruct.data.design import read_design
-from plmstruct.discovery.evidence import probe
-from plmstruct.discovery.search import Search
+from plmstruct.discovery.shares import Prices
 
 
 @pytest.mark.parametrize("name", SCENARIOS)
 def test_scenarios_are_recovered(name):
-    samples = [draw(name, seed) for seed in range(5)]
+    samples = [draw(name, seed) for seed in range(10)]
     fits = [plmstruct.fit(sample.X, sample.y) for sample in samples]
-    truth = samples[0].nonlinear, samples[0].interactions
-    assert sum((set(res.nonlinear), set(map(frozenset, res.interactions))) == truth for res in fits) >= 3
+    found = [res for res in fits if set(res.nonlinear) == samples[0].nonlinear]
+    assert len(found) >= (7 if name == "weak" else 9)
+    assert sum(set(map(frozenset, res.interactions)) == samples[0].interactions for res in found) >= 7
 
 
 @pytest.mark.parametrize("name", ["linear_fan", *DESIGNS])
@@ -35,20 +35,14 @@ def test_false_flags_are_rare(name):
     assert flags <= 6
 
 
-def test_classical_p_value_is_that_of_statsmodels(curved):
-    design, _ = read_design(curved[0], curved[0].a + np.random.default_rng(0).standard_normal(300))
-    search = Search(Sample(design, Dictionary(design)), (0, 1, 2), (0, 1, 2), frozenset(), 0.05)
-    (test,) = probe(search.linear_fit, [((1, 2), 2)])
-    added = search.sample.combine(test.columns, np.eye(len(test.columns))).T
-    small = sm.add_constant(design.values.T)
-    expected = sm.OLS(design.y, np.hstack([small, added])).fit().compare_f_test(sm.OLS(design.y, small).fit())[1]
-    assert test.classical[1] * LEVEL_SHARES[1] == pytest.approx(expected, rel=1e-8)
-
-
-@given(count=st.integers(1, 9), known=st.integers(0, 8))
+@given(count=st.integers(2, 9), known=st.integers(0, 8))
 def test_shares_of_alpha_sum_to_at_most_one(count, known):
-    shares = Shares(count, range(min(known, count)))
-    assert sum(shares.of(term) for term in subterms(tuple(range(count))) if not shares.known >= set(term)) <= 1 + 1e-12
+    design, _ = read_design(np.random.default_rng(0).integers(9, size=(200, count)), np.arange(200))
+    prices = Prices(Basis(design), range(count), range(min(known, count)))
+    blocks = [block for order in range(1, 6) for block in itertools.combinations(range(count), order)]
+    keys = [product(*block) for block in blocks if not prices.known.issuperset(block)]
+    keys += [Key(kind, (v,)) for v in range(count) for kind in ["heaps", "band", "far", *["step", "point"] * 9]]
+    assert sum(np.exp(-prices.of(key)) for key in keys) <= 1
 
 
 @pytest.mark.parametrize("method", ["adaptive", "direct"])
@@ -159,12 +153,14 @@ def close_pair(seed, correlation, n=600):
 
 
 @pytest.mark.parametrize("size", [0.25, 1.0])
-def test_curvature_between_close_columns_is_found_or_noted_and_is_no_interaction(size):
+def test_curvature_between_close_columns_stays_in_the_model_and_is_no_interaction(size):
+    reasons = []
     for seed in range(8):
         X, noise = close_pair(seed, 0.99)
         res = plmstruct.fit(X, size * X.a**2 + X.c + noise)
-        assert res.interactions == []
-        assert res.nonlinear or "too closely related" in " ".join(str(res.summary()).split())
+        assert res.interactions == [] and "a" in res.nonlinear and "c" in res.linear
+        reasons.append(res.structure.reason["b"])
+    assert size > 0.5 or reasons.count("group") >= 6
 
 
 def test_a_factor_with_many_or_rare_levels_can_interact():
@@ -185,7 +181,45 @@ def test_a_curve_that_the_user_placed_does_not_hide_the_others():
     assert plmstruct.fit(X, 10 * X.a**2 + 0.3 * X.c**2 + noise, nonlinear="a").nonlinear == ["a", "c"]
 
 
-def test_a_sure_interaction_keeps_its_best_partner_and_names_the_other():
-    fair = sm.datasets.fair.load_pandas()
-    with pytest.warns(plmstruct.PLMWarning, match="yrs_married could also be that of age"):
-        assert plmstruct.fit(fair.exog, fair.endog).interactions == [("rate_marriage", "yrs_married")]
+def test_a_sure_interaction_keeps_both_of_its_possible_partners():
+    X, noise = close_pair(0, 0.99)
+    res = plmstruct.fit(X, 0.4 * X.a * X.c + noise)
+    assert res.interactions == [("a", "c"), ("b", "c")] and list(res.structure.reason) == ["group", "group", "test"]
+    assert "a, b are too closely related" in str(res.summary())
+
+
+@given(seed=st.integers(0, 10_000))
+def test_p_values_do_not_depend_on_alpha(seed):
+    sample = draw_problem(seed, n=200)
+    strict, lax = (plmstruct.fit(sample.X, sample.y, alpha=alpha) for alpha in (0.001, 0.2))
+    pd.testing.assert_series_equal(strict.structure.p_value, lax.structure.p_value)
+    assert set(strict.nonlinear) <= set(lax.nonlinear)
+
+
+@pytest.mark.parametrize("name, n", [("ridge", 600), ("survey", 12_000), ("friedman", 12_000)])
+def test_the_order_of_the_rows_does_not_matter(name, n):
+    sample, order = draw(name, 0, n), np.random.default_rng(0).permutation(n)
+    first, second = plmstruct.fit(sample.X, sample.y), plmstruct.fit(sample.X.iloc[order], sample.y.iloc[order])
+    assert (first.nonlinear, first.interactions) == (second.nonlinear, second.interactions)
+    np.testing.assert_allclose(first.effects.conf_int(), second.effects.conf_int(), rtol=1e-6)
+
+
+def test_weighting_by_the_variance_finds_what_noisy_rows_drown():
+    found = 0
+    for seed in range(10):
+        X = (rng := np.random.default_rng(seed)).uniform(-1, 1, (1000, 3))
+        y = 0.5 * X[:, 1] ** 2 + np.exp(2.5 * X[:, 0]) * rng.standard_normal(1000)
+        found += plmstruct.fit(X, y).nonlinear == ["x2"]
+    assert found >= 8
+
+
+def test_a_curve_in_a_held_variable_is_not_taken_for_anothers():
+    cases = [HARD["held_but_curved"](np.random.default_rng(seed)) for seed in range(10)]
+    fits = [plmstruct.fit(case.X, case.y, **case.options) for case in cases]
+    assert sum(res.nonlinear == [] and res.controls["x"] == ["h(z)"] for res in fits) >= 9
+
+
+def test_blocks_that_the_scan_cannot_afford_come_from_the_pairwise_loss(monkeypatch):
+    monkeypatch.setattr("plmstruct.discovery.search._SCANNED_CELLS", 60_000)
+    samples = [draw("threeway", seed) for seed in range(5)]
+    assert sum(set(plmstruct.fit(s.X, s.y).nonlinear) == s.nonlinear for s in samples) >= 4

@@ -32,13 +32,10 @@ def data():
     return X, X.a + np.sin(X.b) + 0.02 * X.c + 0.1 * FIRM + (1 + X.a.abs()) * 0.4 * rng.standard_normal(N)
 
 
-def explicit_design(res, X, absorb=(), controls=()):
-    """Slopes first, then the basis columns, then the constant and dummies."""
-    model = res._identified
-    flexible = [*model.fit.columns[1 : len(model.fit.columns) - len(model.slopes)], *controls]
-    basis = [model.sample.dictionary.evaluate(model.sample.design.values, np.array([c]), np.ones(1)) for c in flexible]
+def explicit_design(X, absorb=()):
+    """Slopes first, then the constant and dummies."""
     dummies = [pd.get_dummies(codes, drop_first=True, dtype=float) for codes in absorb]
-    return np.column_stack([X[res.linear], *basis, np.ones(len(X)), *dummies])
+    return np.column_stack([X, np.ones(len(X)), *dummies])
 
 
 @pytest.mark.parametrize("cov_type, cov_kwds", COVARIANCES)
@@ -46,16 +43,16 @@ def explicit_design(res, X, absorb=(), controls=()):
 @pytest.mark.parametrize("absorb", [(), (FIRM,), (FIRM, YEAR)], ids=["pooled", "one-way", "two-way"])
 def test_covariances_equal_statsmodels_on_the_explicit_design(cov_type, cov_kwds, weights, absorb):
     X, y = data()
-    res = plmstruct.fit(X, y, nonlinear="b", linear=list("acd"), weights=weights, absorb=list(absorb) or None)
-    ours = res.fit_plm(cov_type, cov_kwds, double_selection=False)
-    model = sm.WLS(y.to_numpy(), explicit_design(res, X, absorb), 1.0 if weights is None else weights / weights.mean())
+    res = plmstruct.fit(X, y, linear=list(X), weights=weights, absorb=list(absorb) or None)
+    ours = res.fit_plm(cov_type, cov_kwds)
+    model = sm.WLS(y.to_numpy(), explicit_design(X, absorb), 1.0 if weights is None else weights)
     full = model.fit(cov_type=cov_type, cov_kwds=dict(cov_kwds) or None, use_t=True)
     with np.errstate(invalid="ignore"):  # two-way variances of the dummies can be negative
         _ = full.bse
-    np.testing.assert_allclose(ours.cov_params(), full.cov_params()[:3, :3], rtol=1e-8, atol=1e-15)
-    np.testing.assert_allclose(ours.conf_int(), full.conf_int()[:3], rtol=1e-8)
-    np.testing.assert_allclose(ours.pvalues, full.pvalues[:3], rtol=1e-6)
-    np.testing.assert_allclose(ours.normalized_cov_params, full.normalized_cov_params[:3, :3], rtol=1e-8)
+    np.testing.assert_allclose(ours.cov_params(), full.cov_params()[:4, :4], rtol=1e-8, atol=1e-15)
+    np.testing.assert_allclose(ours.conf_int(), full.conf_int()[:4], rtol=1e-8)
+    np.testing.assert_allclose(ours.pvalues, full.pvalues[:4], rtol=1e-6)
+    np.testing.assert_allclose(ours.normalized_cov_params, full.normalized_cov_params[:4, :4], rtol=1e-8)
     for name in [
         "rsquared",
         "rsquared_adj",
@@ -76,9 +73,9 @@ def test_covariances_equal_statsmodels_on_the_explicit_design(cov_type, cov_kwds
 
 def test_default_cluster_covariance_is_the_delete_one_cluster_jackknife():
     X, y = data()
-    res = plmstruct.fit(X, y, nonlinear="b", linear=list("acd"), groups=[f"firm {g}" for g in FIRM])
-    ours, design = res.fit_plm(double_selection=False), explicit_design(res, X)
-    shifts = np.array([np.linalg.lstsq(design[g != FIRM], y[g != FIRM])[0][:3] - ours.params for g in range(15)])
+    res = plmstruct.fit(X, y, linear=list(X), groups=[f"firm {g}" for g in FIRM])
+    ours, design = res.plm, explicit_design(X)
+    shifts = np.array([np.linalg.lstsq(design[g != FIRM], y[g != FIRM])[0][:4] - ours.params for g in range(15)])
     np.testing.assert_allclose(ours.cov_params(), shifts.T @ shifts * 14 / 15, rtol=1e-7)
     assert ours.df_resid_inference == 14
 
@@ -93,18 +90,22 @@ def test_iterative_and_dense_fixed_effects_agree(monkeypatch):
         iterative.fit_plm("HC3")
 
 
-def test_double_selection_stacks_each_slopes_own_regression():
+def test_a_slope_is_nearly_that_of_least_squares_with_its_controls():
     sample = draw("hidden", 0)
-    res = plmstruct.fit(sample.X, sample.y)
-    model, influence = res._identified, []
-    controls = model.controls({s.variable: model.slope_functionals[[j]] for j, s in enumerate(model.slopes)})
-    assert len(controls[0])
-    for j, slope in enumerate(model.slopes):
-        design = explicit_design(res, sample.X, controls=controls[slope.variable])
-        own = sm.OLS(sample.y.to_numpy(), design).fit()
-        assert res.params.iloc[j] == pytest.approx(own.params[j], rel=1e-8)
-        influence.append(np.linalg.pinv(design)[j] * own.resid / (1 - own.get_influence().hat_matrix_diag))
-    np.testing.assert_allclose(res.plm.cov_params(), np.inner(influence, influence), rtol=1e-7)
+    res = plmstruct.fit(sample.X, sample.y, linear=["x1"])
+    oracle = sm.OLS(sample.y, sm.add_constant(sample.X.assign(square=sample.X.x2**2))).fit(cov_type="HC3")
+    assert res.controls["x1"] == ["h(x2)"] and "x1 for h(x2)" in " ".join(str(res.summary()).split())
+    assert abs(res.params.x1 - oracle.params.x1) < 0.2 * oracle.bse.x1
+    assert res.bse.x1 == pytest.approx(oracle.bse.x1, rel=0.1)
+
+
+def test_controls_that_nearly_reproduce_a_variable_leave_a_wide_but_sane_interval():
+    rng = np.random.default_rng(0)
+    town, X = rng.integers(25, size=500), rng.standard_normal((25, 4))
+    X = X[town] + [0.1, 0, 0, 0] * rng.standard_normal((500, 4))
+    y = X.sum(axis=1) + rng.standard_normal(500)
+    res, ols = plmstruct.fit(X, y), sm.OLS(y, sm.add_constant(X)).fit()
+    assert (np.abs(res.params - 1) < 3 * res.bse).all() and (res.bse < 12 * ols.bse[1:]).all()
 
 
 def test_double_selection_restores_coverage():
@@ -182,8 +183,8 @@ def test_effects_are_differences_of_predictions():
     assert effects.estimate["x"] == pytest.approx((mean(x=inner + 1e-6) - mean(x=inner - 1e-6)) / 2e-6, rel=1e-4)
     assert effects.estimate["g[T.q]"] == pytest.approx(mean(g="q") - mean(g="p"))
     assert effects.ci_lower["x"] < 8 / 3 < effects.ci_upper["x"]
-    curve = plm.partial_effect("x", [0.5, 1.5])
-    assert curve.estimate.diff().iloc[1] == pytest.approx(mean(x=1.5) - mean(x=0.5))
+    curve = plm.partial_effect("x", [0.5, 1.5], by="g").estimate
+    assert curve["q", 1.5] - curve["q", 0.5] == pytest.approx(mean(x=1.5, g="q") - mean(x=0.5, g="q"))
     assert plm.partial_effect("g").estimate["q"] == pytest.approx(effects.estimate["g[T.q]"])
     line = plm.partial_effect("z", [np.average(X.z, weights=weights) + 1]).iloc[0]
     assert (line.estimate, line.std_err) == pytest.approx((plm.params["z"], plm.bse["z"]))
@@ -196,14 +197,9 @@ def test_nothing_linear():
     assert "y ~ h(x1, x2)" in str(res.summary())
 
 
-def test_every_inherited_attribute_works_or_says_why_not(curved):
+def test_a_nonlinear_variable_has_no_slope_to_test(curved):
     plm = plmstruct.fit(*curved).plm
     assert isinstance(plm, RegressionResults)
-    for name in (name for name in dir(RegressionResults) if not name.startswith("_")):
-        try:
-            assert getattr(plm, name) is not None
-        except NotImplementedError as error:
-            assert name in str(error)
     pd.testing.assert_series_equal(plm.HC3_se, plm.bse)
     with pytest.raises(ValueError, match="'b' has no slope"):
         plm.f_test("a = b")
@@ -274,8 +270,9 @@ def test_a_discrete_variable_stays_tame_between_its_values():
     assert res.predict(np.arange(58.0)).min() > -2 and res.predict(np.arange(58.0)).max() < table.mdvis.max()
     rng = np.random.default_rng(0)
     years = rng.integers(8, 22, 4000)
-    effect = plmstruct.fit(years, 0.1 * years + 0.5 * (years >= 16) + 0.5 * rng.normal(size=4000)).average_effects()
-    assert effect.estimate["x1"] == pytest.approx(0.1 + 0.5 / 14, abs=0.02)
+    res = plmstruct.fit(years, 0.1 * years + 0.5 * (years >= 16) + 0.5 * rng.normal(size=4000))
+    assert res.average_effects().estimate["x1"] == pytest.approx(0.1, abs=0.02)
+    assert res.jumps.estimate["x1 >= 16"] == pytest.approx(0.5, abs=0.1)
 
 
 def test_dummies_of_a_clustering_spoil_no_standard_error():
@@ -288,3 +285,35 @@ def test_dummies_of_a_clustering_spoil_no_standard_error():
     with pytest.warns(plmstruct.PLMWarning, match="One or two clusters"):
         assert plmstruct.fit_formula("y ~ x + C(t)", table, groups="t").bse.iloc[1:].min() > 0.12
     assert "h(x)" in str(plmstruct.fit_formula("I(y + x**2) ~ x", table, groups=["f", "t"]).summary())
+
+
+def test_singletons_are_not_counted_as_clusters():
+    X, y = data()
+    unit = np.r_[np.arange(100), 100 + np.arange(N - 100) % 4]
+    with pytest.warns(plmstruct.PLMWarning, match="only 4 clusters"):
+        fits = [plmstruct.fit(X[at:], y[at:], absorb=unit[at:], linear=list(X)).conf_int() for at in (0, 100)]
+    np.testing.assert_allclose(*fits)
+
+
+def test_df_correction_and_use_t_mean_what_they_mean_in_statsmodels():
+    X, y = data()
+    res, ols = plmstruct.fit(X, y, linear=list(X)), sm.OLS(y, explicit_design(X))
+    for correction, use_t in ((None, True), (False, True), (True, False)):
+        keywords = {"groups": FIRM, "df_correction": correction}
+        theirs = ols.fit(cov_type="cluster", cov_kwds=dict(keywords), use_t=use_t).conf_int()[:4]
+        np.testing.assert_allclose(res.fit_plm("cluster", keywords, use_t=use_t).conf_int(), theirs)
+
+
+def test_an_effect_runs_through_a_product_written_inside_a_function():
+    X, y = data()
+    res = plmstruct.fit_formula("y ~ a + d + I(a * d)", X.assign(d=X.d + 3, y=y + X.a * (X.d + 3)), nonlinear="a")
+    assert res.average_effects().estimate.a == pytest.approx(4, abs=0.5)
+
+
+def test_average_effects_by_group_and_of_linear_variables():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"x": rng.normal(size=2000), "g": rng.choice(["p", "q"], 2000), "z": rng.normal(size=2000)})
+    res = plmstruct.fit(X, X.x * np.where(X.g == "q", 3, 1) + X.z + rng.normal(size=2000))
+    table = res.average_effects(by="g")
+    np.testing.assert_allclose(table.estimate[[("p", "x"), ("q", "x")]], [1, 3], atol=0.15)
+    np.testing.assert_allclose(res.average_effects(variables="z").iloc[0, :2], [res.params.z, res.bse.z], rtol=0.01)

@@ -14,7 +14,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import plmstruct
 from benchmarks.scenarios import draw
-from plmstruct.kernels import gram, groups, series
+from plmstruct.kernels import columns, gram, groups
 from plmstruct.runtime import serial_blas, thread_count
 
 PRELUDE = """
@@ -112,7 +112,7 @@ def test_other_dtypes_and_layouts_compile_nothing_new(curved):
     X.flags.writeable = False
     for table in (X, np.asfortranarray(X), X.astype(np.float32), (X * 100).astype(int), X[:, :1], X[:, ::2]):
         plmstruct.fit(table, y, absorb=np.arange(300) % 25).summary()
-    kernels = series.numeric_slots, series.products, series.product_scores, gram.whiten, groups.jackknife_residuals
+    kernels = columns.fill_columns, columns.column_scores, gram.forward_select, gram.whiten, groups.jackknife_residuals
     assert [len(kernel.signatures) for kernel in kernels] == [1] * len(kernels)
 
 
@@ -196,3 +196,9 @@ def test_degenerate_subsamples_are_counted(curved):
     with pytest.warns(plmstruct.PLMWarning, match="degenerate"):
         table = plmstruct.fit(X, np.arange(300) == 0).stability(10)
     assert (table.n_used + table.n_degenerate == 10).all() and 0 < table.n_degenerate.iloc[0] < 10
+
+
+def test_stability_on_a_backend_that_cannot_stream(curved):
+    res = plmstruct.fit(*curved)
+    with joblib.parallel_config(backend="multiprocessing"):
+        pd.testing.assert_frame_equal(res.stability(4, n_jobs=2), res.stability(4))

@@ -16,7 +16,7 @@ from plmstruct.kernels.columns import INTERVAL, KNOT_COUNT, KNOTS, LINE, LOG, SQ
 
 MAX_ORDER = 5
 MAX_DEGREE = 96
-END_BENDS = MAX_DEGREE + 1, MAX_DEGREE + 2
+END_BENDS = range(MAX_DEGREE + 1, MAX_DEGREE + 5)
 GRID = np.linspace(0, 1, 2049)
 _CENTRED_DEGREES = 4  # higher modes average nearly zero as they are
 _SKEWED = 0.4  # the mean's distance from the nearer end, over that from the other
@@ -49,8 +49,9 @@ def _modes() -> Floats:
     modes = np.sqrt(2) * np.cos(rate * GRID + np.pi / 4) + np.exp(-rate * GRID)
     modes += (-1.0) ** degree * np.exp(-rate * (1 - GRID))
     modes[1] = np.sqrt(12) * (GRID - 0.5)
-    # Modes are straight at both ends; these two rows let a curve bend there.
-    return np.vstack([modes, *(np.sqrt(2 * d + 1) * special.eval_sh_legendre(d, GRID) for d in (2, 3))])
+    # Modes are straight at both ends; these rows let a curve bend there, gently and then sharply.
+    gentle = [np.sqrt(2 * d + 1) * special.eval_sh_legendre(d, GRID) for d in (2, 3)]
+    return np.vstack([modes, *gentle, 1 / (1 + 30 * GRID), 1 / (1 + 30 * GRID[::-1])])
 
 
 class Basis:

@@ -28,7 +28,7 @@ _SURE = 1e-3  # the elimination stops when every adjusted p-value is below this
 _PLAIN = 1e-6
 _RIVAL = 0.05  # a variable's adjusted p-value given another's terms, above which that other could be the owner
 _CLOSE = 0.5  # the least correlation of a rival
-_LEAST_FAR_ROWS = 3  # no verdict rests on fewer
+LEAST_FAR_ROWS = 3  # no verdict rests on fewer
 _TESTED_COLUMNS = 30  # in a resolution past the first
 
 
@@ -93,7 +93,7 @@ def _tests(search: Search, fit: Fit, variables: set[int], errors: Errors) -> dic
             whole = search.evidence[key] * math.exp(prices.of(key))
             p_value = max(whole, search.loadings[key, v] * math.exp(prices.of_loading()))
             tests[v] = min(tests[v], _Test(p_value, key), key=lambda test: test.p_value)
-        if fit.sample.basis.margins[v].far_rows >= _LEAST_FAR_ROWS:
+        if fit.sample.basis.margins[v].far_rows >= LEAST_FAR_ROWS:
             waiting.append((v, _far_score(fit, v), prices.of(key := Key("far", (v,))), _Test(1, key)))
         terms = tuple(term for key, term in fit.terms.items() if v in key.variables and key.kind != "index")
         null = fit.without({term.key for term in terms}) if terms and tests[v].p_value > _SURE else fit
@@ -181,7 +181,7 @@ def _rivals(v: int, test: _Test, others: list[int], errors: Errors) -> Iterator[
 def confirm(search: Search, fit: Fit) -> Finding:
     basis = fit.sample.basis
     finding = Finding(fit, dict.fromkeys(set(search.candidates) - search.forced, 1.0))
-    left = members(fit.terms) | {v for v in search.candidates if basis.margins[v].far_rows >= _LEAST_FAR_ROWS}
+    left = members(fit.terms) | {v for v in search.candidates if basis.margins[v].far_rows >= LEAST_FAR_ROWS}
     if not (left := left - search.forced - set(search.nuisance)):
         return finding
     # A product can take the place of a curve in the fit, and must not then get the credit for it.

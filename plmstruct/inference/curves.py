@@ -70,17 +70,21 @@ class Profile:
 
         any_row = self.rows[np.zeros(len(low), dtype=int)]
         functionals[:, alone] = (at(any_row, high, own[alone]) - at(any_row, low, own[alone])).T
-        for j, cell in enumerate(self._cells((low + high) / 2) if not alone.all() else ()):
-            window = slice(self.windows[0][cell], self.windows[1][cell])
-            rows = self.rows[window]
-            change = at(rows, np.full(len(rows), high[j]), own[~alone]) - at(
-                rows, np.full(len(rows), low[j]), own[~alone]
-            )
-            shares, effects = (
-                self.weights[rows] / self.weights[rows].sum(),
-                model.fit.coefficients[own[~alone]] @ change,
-            )
-            functionals[j, ~alone], sampling[j, window] = change @ shares, shares * (effects - effects @ shares)
+        # A term that the user wrote holds everywhere, so it is averaged over all the rows.
+        is_written = ~model.basis.holds(self.columns[own], [self.v])
+        for kind, is_local in ((is_written, False), (~is_written & ~alone, True)):
+            for j, cell in enumerate(self._cells((low + high) / 2) if kind.any() else ()):
+                window = slice(self.windows[0][cell], self.windows[1][cell]) if is_local else slice(None)
+                rows = self.rows[window]
+                change = at(rows, np.full(len(rows), high[j]), own[kind]) - at(
+                    rows, np.full(len(rows), low[j]), own[kind]
+                )
+                shares, effects = (
+                    self.weights[rows] / self.weights[rows].sum(),
+                    model.fit.coefficients[own[kind]] @ change,
+                )
+                functionals[j, kind] = change @ shares
+                sampling[j, window] += shares * (effects - effects @ shares)
         return self._curve(own, functionals, sampling)
 
     def _cells(self, x: Floats) -> Ints:

@@ -65,15 +65,16 @@ class Model:
 
     @cached_property
     def loose(self) -> Fit:
-        """The fit behind the weights of slopes and average effects."""
-        # An average derivative leans on the steep end of a curve, which REML sees too little of.
-        n, least = self.design.n, {}
-        for key in self.fit.terms:
-            if key.kind in ("step", "point"):
-                least[key] = 0.0, 100.0 * n
-            elif key.kind == "curve" and self.fit.term_edf(key) > 1:
-                least[key] = _ROUGHNESS * n**0.5, 0.0
-        return self.fit.undersmoothed(UNDERSMOOTHING, least)
+        """The fit behind an estimate's weights. A jump is unpenalised in it, however faint."""
+        jumps = {key: (0.0, 100.0 * self.design.n) for key in self.fit.terms if key.kind in ("step", "point")}
+        return self.fit.undersmoothed(UNDERSMOOTHING, jumps)
+
+    @cached_property
+    def rough(self) -> Fit:
+        """That for an average derivative, which leans on the steep end of a curve that REML sees too little of."""
+        bending = [key for key in self.fit.terms if key.kind == "curve" and self.fit.term_edf(key) > 1]
+        least = dict.fromkeys(bending, (_ROUGHNESS * self.design.n**0.5, 0.0))
+        return self.loose.undersmoothed(1, least) if bending else self.loose
 
     @cached_property
     def pilot_rows(self) -> Ints:

@@ -67,7 +67,11 @@ class Study:
         self, variables: Sequence[int], groups: Groups | None = None, on_link: bool = False
     ) -> AverageEffects:
         targets, rows = average_targets(self.model, variables, groups, on_link)
-        return AverageEffects(self.estimate(targets), is_estimable(self.model.fit, targets.functionals), rows)
+        return AverageEffects(
+            self.estimate(targets, loose=self.model.rough if self.double_selection else None),
+            is_estimable(self.model.fit, targets.functionals),
+            rows,
+        )
 
     @cached_property
     def nonlinear_effects(self) -> AverageEffects:

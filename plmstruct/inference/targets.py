@@ -112,6 +112,8 @@ def estimate(fit: Fit, loose: Fit, targets: Targets, controls: Controls, prior: 
     loadings[:, :width] = half @ loose.root
     gram = sample.gram(columns)
     correction = loadings @ (gram[0, 1:] - gram[1:, 1 : width + 1] @ fit.coefficients)
+    if loose is fit:  # the fit's own estimate is wanted, so its shrinkage is not corrected
+        correction -= (loadings[:, :width] * fit.penalties) @ fit.coefficients
     values = targets.values + correction + (0 if direct is None else direct @ fit.residual)
     deviations = loose.penalties / np.sqrt((prior or loose).penalties + 1e-300)
     spreads = np.append(deviations, [_control_penalty(sample) ** 0.5] * len(added))

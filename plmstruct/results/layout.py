@@ -68,7 +68,8 @@ class Table:
         ]
         text_columns = [j for j, side in enumerate(self.align) if side == "l"]
         while sum(widths) + 2 * (len(widths) - 1) > WIDTH and max(widths[j] for j in text_columns) > _NARROWEST:
-            widths[max(text_columns, key=widths.__getitem__)] -= 1
+            # A last column of text is a list, which wraps best.
+            widths[max(text_columns, key=lambda j: widths[j] * (1 + (j == len(widths) - 1 and widths[j] > 9)))] -= 1
         return widths
 
     def as_text(self) -> list[str]:

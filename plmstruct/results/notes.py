@@ -6,6 +6,7 @@ import numpy as np
 
 from plmstruct.basis.functions import as_array
 from plmstruct.basis.terms import edges
+from plmstruct.discovery.confirm import LEAST_FAR_ROWS
 from plmstruct.inference.analysis import Analysis
 from plmstruct.inference.model import Model
 from plmstruct.results.names import short_label, term_name, value_name
@@ -18,18 +19,25 @@ def listing(names: list[str], most: int = 8) -> str:
     return ", ".join(names if len(names) <= most else [*names[: most - 1], f"{len(names) - most + 1} more"])
 
 
+def far_value_notes(model: Model) -> Iterator[tuple[str, bool]]:
+    """A sentence on each column with far values, and whether they are outliers, not a code that the model allows for."""
+    for v in model.verdict.order:
+        if (margin := model.basis.margins[v]).far_rows:
+            variable, is_held = model.design.variables[v], v in model.verdict.options.held
+            values = listing([value_name(variable, x) for x in margin.far], 4)
+            fate = "Each such value has a level of its own, and estimates for the column describe the other rows"
+            fate = "It is held linear, so its slope may rest on them" if is_held else fate
+            is_alarming = is_held or margin.far_rows < LEAST_FAR_ROWS
+            where = f"{margin.far_rows:,} row(s) of {variable.name} lie far from the others, at {values}"
+            yield f"{'Outlier: ' * is_alarming}{where}. {fate}.", is_alarming
+
+
 def warnings_of(model: Model) -> Iterator[str]:
     """What the user must hear even without reading the summary."""
-    verdict, design = model.verdict, model.design
+    verdict = model.verdict
     for label, gap in model.unidentified.items():
         yield f"No estimate for {label}: it {gap.explanation}."
-    for v in verdict.order:
-        if (margin := model.basis.margins[v]).far_rows:
-            values = listing([value_name(design.variables[v], x) for x in margin.far], 4)
-            fate = "It is held linear, so its slope may rest on them"
-            if v not in verdict.options.held:
-                fate = "Each such value has a level of its own, and estimates for the column describe the other rows"
-            yield f"Outlier: {margin.far_rows:,} row(s) of {design.names[v]} lie far from the others, at {values}. {fate}."
+    yield from (note for note, is_alarming in far_value_notes(model) if is_alarming)
     if verdict.wild_rows:
         yield (
             f"Outlier: {model.source.response} has {verdict.wild_rows} value(s) far beyond all the others. Those rows are "
@@ -67,6 +75,7 @@ def structure_notes(model: Model) -> Iterator[str]:
         yield "edf: the degrees of freedom of the variable's terms. share: the part of the variance of y due to its curvature and interactions."
     for group in verdict.groups:
         yield f"{', '.join(names[v] for v in group)} are too closely related to tell whose curvature they share, so each is nonlinear."
+    yield from (note for note, is_alarming in far_value_notes(model) if not is_alarming)
     if details := [term_name(model, key) for key in model.fit.terms if key.kind in ("season", "heaps", "band")]:
         yield f"The model also holds {listing(details)}."
     if not model.family.is_linear:
