@@ -15,6 +15,7 @@ from plmstruct.hessian.solver import Solution, Solver
 from plmstruct.hessian.table import Table
 from plmstruct.hessian.window import LocalDerivatives, Window
 
+_LEAST_RATIO = 1e-3  # keeps an adaptive weight finite
 _GRID_STEPS = 16
 _GRID_END = 0.5  # of the noise level: further down, the path shows only noise coming in
 
@@ -43,10 +44,10 @@ def _group_window(
     y, group = JointFit(layout.table, others).residual, component.group
     if len(group) == 1:
         ratio, window = layout.best_curve(group[0], y, errors)
-        return window, window.noise_levels(errors, layout.curve_chance) * max(ratio, 1e-3) ** -gamma
+        return window, window.noise_levels(errors, layout.curve_chance) * max(ratio, _LEAST_RATIO) ** -gamma
     window = layout.around(group, component.root)
-    ratios = grouping.row_ratios(component, others, window, grouping.reduced(group, y)).max(axis=0)
-    return window, window.noise_levels(errors, layout.member_chance(group)) * np.maximum(ratios, 1e-3) ** -gamma
+    ratios = np.maximum(grouping.entry_ratios(component, others, window, y), _LEAST_RATIO)
+    return window, window.noise_levels(errors, layout.member_chance(group)) * ratios**-gamma
 
 
 @dataclass(frozen=True)

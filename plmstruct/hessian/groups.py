@@ -6,6 +6,7 @@ penalty, which is the level that noise reaches; a *ratio* here is the one over t
 """
 
 from functools import cached_property
+from itertools import combinations
 
 import numpy as np
 
@@ -108,7 +109,7 @@ class Grouping:
             ratios[group] = ratio
         return ratios
 
-    def row_ratios(
+    def _row_ratios(
         self, component: Component, others: list[Component], window: Window, reduced: dict[int, Component]
     ) -> Floats:
         """Variables of ``reduced`` by entries of ``window``: the ratios in each variable's row, and zero outside it.
@@ -116,19 +117,30 @@ class Grouping:
         A row is scored on the residual of a fit whose component, ``reduced[variable]``, lacks the variable. That has
         the same row of the Hessian, and none of the group's other curvature to be taken for it.
         """
-        layout, table = self._layout, self._table
-        levels = window.noise_levels(
-            JointFit(table, [*others, component]).errors(), layout.member_chance(component.group)
-        )
+        layout, errors = self._layout, JointFit(self._table, [*others, component]).errors()
+        levels = window.noise_levels(errors, layout.member_chance(component.group))
         first, second = layout.first[window.entries], layout.second[window.entries]
-        return np.array(
-            [
-                ((first == v) | (second == v)) * window.scores(JointFit(table, [*others, lacking]).residual) / levels
-                for v, lacking in reduced.items()
-            ]
-        )
+        scores = {v: window.scores(JointFit(self._table, [*others, one]).residual) for v, one in reduced.items()}
+        return np.array([((first == v) | (second == v)) * scores[v] / levels for v in reduced])
 
-    def reduced(self, group: Group, y: Floats) -> dict[int, Component]:
+    def entry_ratios(self, component: Component, others: list[Component], window: Window, y: Floats) -> Floats:
+        """The ratio of each entry in a group's window, free of the group's other entries.
+
+        Entry (a, b) is scored beside one component without a and one without b, whose sum has no such entry.
+        """
+        layout, group, reduced = self._layout, component.group, self._reduced(component.group, y)
+        levels = window.noise_levels(JointFit(self._table, [*others, component]).errors(), layout.link_chance(group))
+        rows = self._row_ratios(component, others, window, reduced)
+        ratios, first, second = rows.max(axis=0), layout.first[window.entries], layout.second[window.entries]
+        for a, b in combinations(group, 2):
+            residual = JointFit(self._table, [*others, reduced[a], reduced[b]]).residual
+            ratios = np.where((first == a) & (second == b), window.scores(residual) / levels, ratios)
+        for row in rows:  # a row may be clear of noise though no one entry is; its best then stands for it
+            if ratios[row > 0].max(initial=0) <= 1:
+                ratios[row.argmax()] = row.max()
+        return ratios
+
+    def _reduced(self, group: Group, y: Floats) -> dict[int, Component]:
         """For each variable, the group's component without it."""
         return {v: self._fit(_without(group, v), y) for v in group}
 
@@ -139,8 +151,8 @@ class Grouping:
     def _pruned(self, component: Component, others: list[Component], y: Floats) -> Component | None:
         """Drop the variable with the weakest row, until every row has an entry past its penalty."""
         while len(group := component.group) > 1:
-            window, reduced = self._layout.around(group, component.root, self._links(group)), self.reduced(group, y)
-            ratios = self.row_ratios(component, others, window, reduced).max(axis=1)
+            window, reduced = self._layout.around(group, component.root, self._links(group)), self._reduced(group, y)
+            ratios = self._row_ratios(component, others, window, reduced).max(axis=1)
             if ratios.min() > 1:
                 return component
             component = reduced[group[ratios.argmin()]]
@@ -159,7 +171,7 @@ class Grouping:
         newcomer = next(v for v in order if v not in group)
         larger = self._fit(_joined(group, (newcomer,)), y)
         window = layout.around(larger.group, larger.root, np.setdiff1d(self._links(larger.group), self._links(group)))
-        return larger if self.row_ratios(larger, others, window, {newcomer: component}).max() > 1 else None
+        return larger if self._row_ratios(larger, others, window, {newcomer: component}).max() > 1 else None
 
     def _revise(self, seed: Group) -> None:
         """Join ``seed`` with the groups that it meets, prune the result, and grow it while it will."""

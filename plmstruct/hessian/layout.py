@@ -60,6 +60,10 @@ class Layout:
         """For an entry in a group's window: any variable could have joined, through any of its entries."""
         return _CHANCE / len(self.variables) * len(group) / 2 / len(self.table.entries_of(group))
 
+    def link_chance(self, group: Group) -> float:
+        """For an entry between two members of a group, which can add an interaction but no variable."""
+        return _CHANCE * comb(len(group), 2) / len(self.table.entries_of(group))
+
     def block_chance(self, group: Group) -> float:
         """For an entry in the window of a group that was picked whole, from all those of its size."""
         return _CHANCE / comb(len(self.variables), len(group)) / 2 / len(self.table.entries_of(group))
