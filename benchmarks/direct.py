@@ -5,12 +5,13 @@ import sys
 import numpy as np
 
 import plmstruct
-from benchmarks.common import print_table, run_all, seeds
+from benchmarks.common import print_table, run_all, seconds, seeds
 from benchmarks.designs import draw_any
 from benchmarks.recovery import percent, score
 from benchmarks.scenarios import SCENARIOS, draw
 
 FEW_COLUMNS = {"product": 6, "additive": 4, "friedman": 5, "bump": 6}
+TIMED = ("linear", "additive", "ridge", "crowded", "wide")
 
 
 def is_exact(sample):
@@ -31,6 +32,10 @@ def main(count=40):
         rates[label] = rate(draw_any(name, seed)[0] for seed in seeds(3 * int(count)))
     rows = [[label, *map(percent, row)] for label, row in rates.items()]
     print_table(["Problem", "Exact set", "And interactions"], rows)
+    timed = {name: [draw(name, seed) for seed in seeds(5)] for name in TIMED}
+    header = [f"`{name}`, {SCENARIOS[name].n:,} by {SCENARIOS[name].p}" for name in TIMED]
+    times = [np.median([seconds(lambda one=one: is_exact(one)) for one in five]) for five in timed.values()]
+    print_table(header, [[f"{time:.2f} s" for time in times]])
 
 
 if __name__ == "__main__":

@@ -119,7 +119,7 @@ def test_default_tuning_recovers_a_quadratic_in_the_users_units(seed):
 
 
 def test_working_sets_on_the_matrix_free_loss_reach_the_same_optimum(curved, monkeypatch):
-    options = {"lambda1": 0.002, "gamma": 0, "tol": 1e-7, "anchors": 60}
+    options = {"bandwidth": 1.1, "lambda1": 0.002, "gamma": 0, "tol": 1e-7, "anchors": 60}
     dense = plmstruct.learn_hessian(*curved, **options)
     monkeypatch.setattr("plmstruct.hessian.problem.cheaper_loss", MatrixFreeLoss)
     working = plmstruct.learn_hessian(*curved, **options)

@@ -29,6 +29,7 @@ class Component:
 
     group: Group
     root: Floats  # of the group's metric
+    width: float  # of the kernel
     features: Floats  # features by rows
     curved: Floats  # the same, less their planes
 
@@ -55,14 +56,20 @@ class Component:
         for way in (1, -1):
             while 0 <= step + way < len(_WIDTHS) and at_width(step + way)[0] < at_width(step)[0]:
                 step += way
-        return cls(group, root, at_width(step)[1], table.off_plane(at_width(step)[1]))
+        return cls(group, root, _WIDTHS[step], at_width(step)[1], table.off_plane(at_width(step)[1]))
+
+
+def reduced_components(table: Table, group: Group, y: Floats, rng: np.random.Generator) -> dict[int, Component]:
+    """For each variable, a component of the rest of the group, in a metric of its own."""
+    rests = {v: tuple(other for other in group if other != v) for v in group}
+    return {v: Component.fit(table, rest, y, table.metric(rest, y, rng)) for v, rest in rests.items()}
 
 
 class JointFit:
     """The ridge regression of the response on the plane and some components at once."""
 
     def __init__(self, table: Table, components: Sequence[Component]) -> None:
-        self._table, self._components = table, components
+        self._table, self.components = table, components
         self._features = np.vstack([np.empty((0, len(table.y))), *(component.curved for component in components)])
         self._gram = self._features @ self._features.T + np.eye(len(self._features))
         self._coefficients = np.linalg.solve(self._gram, self._features @ table.y)
@@ -81,5 +88,5 @@ class JointFit:
 
     def values(self) -> list[Floats]:
         """Each component at the rows, as a function of its own variables alone."""
-        ends = np.cumsum([len(component.features) for component in self._components], dtype=int)
-        return [part @ one.features for part, one in zip(np.split(self._coefficients, ends), self._components)]
+        ends = np.cumsum([len(component.features) for component in self.components], dtype=int)
+        return [part @ one.features for part, one in zip(np.split(self._coefficients, ends), self.components)]

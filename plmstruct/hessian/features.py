@@ -35,7 +35,9 @@ class FeatureMap:
     @classmethod
     def whole(cls, width: float, anchors: Floats) -> "FeatureMap":
         """Nystrom features of the Gaussian kernel. They are not orthogonal, which saves most of the cost of ``fit``."""
-        factor, pivots, count, _ = lapack.dpstrf(kernel_matrix("gaussian", width, anchors, anchors), tol=1e-8, lower=True)
+        factor, pivots, count, _ = lapack.dpstrf(
+            kernel_matrix("gaussian", width, anchors, anchors), tol=1e-8, lower=True
+        )
         inverse = lapack.dtrtri(np.tril(factor[:count, :count]), lower=True)[0]
         return cls("gaussian", width, anchors.take(pivots[:count] - 1, axis=1), inverse.T)
 

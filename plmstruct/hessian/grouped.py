@@ -7,15 +7,15 @@ from functools import cached_property
 import numpy as np
 
 from plmstruct.arrays import Floats
-from plmstruct.hessian.components import Component, JointFit
-from plmstruct.hessian.groups import Grouping
+from plmstruct.hessian.components import JointFit
+from plmstruct.hessian.groups import learn_groups
 from plmstruct.hessian.layout import Layout
+from plmstruct.hessian.pilot import narrowest_pilot
 from plmstruct.hessian.problem import Space, Tuning
 from plmstruct.hessian.solver import Solution, Solver
 from plmstruct.hessian.table import Table
 from plmstruct.hessian.window import LocalDerivatives, Window
 
-_LEAST_RATIO = 1e-3  # keeps an adaptive weight finite
 _GRID_STEPS = 16
 _GRID_END = 0.5  # of the noise level: further down, the path shows only noise coming in
 
@@ -36,20 +36,6 @@ class _Part:
         return coefficients[self.window.entries, : self.window.features.shape[1]]
 
 
-def _group_window(
-    layout: Layout, grouping: Grouping, component: Component, errors: Floats, gamma: float
-) -> tuple[Window, Floats]:
-    """A group's window, and its entries' noise levels times their adaptive weights, ratio^-gamma."""
-    others = [one for one in grouping.components if one is not component]
-    y, group = JointFit(layout.table, others).residual, component.group
-    if len(group) == 1:
-        ratio, window = layout.best_curve(group[0], y, errors)
-        return window, window.noise_levels(errors, layout.curve_chance) * max(ratio, _LEAST_RATIO) ** -gamma
-    window = layout.around(group, component.root)
-    ratios = np.maximum(grouping.entry_ratios(component, others, window, y), _LEAST_RATIO)
-    return window, window.noise_levels(errors, layout.member_chance(group)) * ratios**-gamma
-
-
 @dataclass(frozen=True)
 class GroupedProblem:
     """sum_k loss_k(H; y less the other groups' components) + lambda1 sum_e pi_e |H_e|.
@@ -67,14 +53,13 @@ class GroupedProblem:
 
     @classmethod
     def learn(cls, table: Table, tuning: Tuning, rng: np.random.Generator) -> "GroupedProblem":
-        grouping = Grouping(layout := Layout(table, tuning), rng)
-        grouping.learn()
-        fit, parts = JointFit(table, grouping.components), []
+        layout = Layout(table, tuning)
+        fit, parts = JointFit(table, learn_groups(layout, rng)), []
         errors, values, left = fit.errors(), fit.values(), np.ones(len(layout.first), dtype=bool)
-        for component, own in zip(grouping.components, values):
-            window, levels = _group_window(layout, grouping, component, errors, tuning.gamma)
-            parts.append(_Part.of(window, fit.residual + own, levels, tuning))
-            left[window.entries] = False
+        for component, own in zip(fit.components, values):
+            pilot = narrowest_pilot(layout, fit, component, rng)
+            parts.append(_Part.of(pilot.window, fit.residual + own, pilot.penalties(tuning.gamma), tuning))
+            left[pilot.window.entries] = False
         for variable in layout.first[left & (layout.first == layout.second)]:
             window = layout.best_curve(variable, fit.residual, errors)[1]
             parts.append(_Part.of(window, fit.residual, window.noise_levels(errors, layout.curve_chance), tuning))

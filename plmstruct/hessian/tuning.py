@@ -1,4 +1,4 @@
-"""Choosing the Hessian's penalty by how well the halves of random splits agree on the nonlinear set."""
+"""Choosing the penalty of a stated problem by how well the halves of random splits agree on the nonlinear set."""
 
 import numpy as np
 

@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import chdtri
 
-from plmstruct.arrays import Floats, Ints, cluster_sums
+from plmstruct.arrays import Floats, Ints, Mask, cluster_sums
 from plmstruct.hessian.features import FeatureMap, gaussian_matrix
 from plmstruct.hessian.loss import QuadraticLoss
 from plmstruct.hessian.metric import moment_matrices
@@ -58,11 +58,12 @@ class Window:
     def __init__(self, table: Table, columns: Ints, entries: Ints, root: Floats, anchors: Ints, rank: int) -> None:
         advance()
         self.table, self.columns, self.entries, self._root = table, columns, entries, root
+        self._sizes = anchors, rank
         points, space = table.points[columns], table.space
         self._anchors = points.take(anchors, axis=1)
         # A window narrower than a discrete column's step would hold one value, and be blind to the column.
-        self._rates = np.minimum(np.linalg.norm(root, axis=0), 1 / space.steps[columns])[:, None]
-        self._weights = gaussian_matrix(self._rates * self._anchors, self._rates * points, 1.0)
+        self.rates = np.minimum(np.linalg.norm(root, axis=0), 1 / space.steps[columns])[:, None]
+        self._weights = gaussian_matrix(self.rates * self._anchors, self.rates * points, 1.0)
         self._weights /= self._weights.sum(axis=0) @ table.weights
         self._regressors = table.regressors[np.append(0, columns + 1)]
         moments = moment_matrices(self._regressors, self._weights)
@@ -95,6 +96,20 @@ class Window:
         change = axes / np.sqrt(sizes / (sizes[-1] + 1e-300) + _WHITENING)
         change /= np.sqrt(np.square(change.T @ features).sum(axis=0).mean())  # a kernel of about one on its diagonal
         return replace(feature_map, transform=feature_map.transform[:, kept] @ change), change.T @ maps
+
+    @property
+    def width(self) -> float:
+        """The kernel's width over the columns' total spread in its metric."""
+        return float(np.square(self._root @ self.table.points[self.columns]).sum(axis=0).mean() ** -0.5)
+
+    def narrowed(self, share: float) -> "Window":
+        """The same window with this share of the width."""
+        return Window(self.table, self.columns, self.entries, self._root / share, *self._sizes)
+
+    def in_row(self, variable: int) -> Mask:
+        """Which of the entries lie in the variable's row of the Hessian."""
+        space = self.table.space
+        return (space.owners[[space.first[self.entries], space.second[self.entries]]] == variable).any(axis=0)
 
     def scores(self, y: Floats) -> Floats:
         """The norm of each entry's score."""
@@ -142,5 +157,5 @@ class Window:
         hessians[:, first, second] = hessians[:, second, first] = values
         slopes = np.concatenate([planes[:, 1:], hessians], axis=2)
         return LocalDerivatives(
-            self.columns, self.entries, self._rates, self._anchors, self._root, self._feature_map, coefficients, slopes
+            self.columns, self.entries, self.rates, self._anchors, self._root, self._feature_map, coefficients, slopes
         )
