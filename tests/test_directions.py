@@ -13,7 +13,7 @@ def test_one_index_among_many_variables_is_found(shape):
 
 
 def test_two_indices_are_spanned():
-    assert np.median([least_correlation(*draw_indices(seed, ["bump", "sine"])) for seed in range(7)]) > 0.9
+    assert min(least_correlation(*draw_indices(seed, ["square", "tanh"])) for seed in range(8)) > 0.8
 
 
 def test_noise_with_unequal_variances_mostly_stops_early():

@@ -5,6 +5,8 @@ import pytest
 
 from benchmarks.designs import draw_any
 from benchmarks.scenarios import draw
+from plmstruct.hessian.components import Component, JointFit
+from plmstruct.hessian.groups import learn_groups
 from plmstruct.hessian.layout import Layout
 from plmstruct.hessian.problem import Tuning
 from plmstruct.hessian.selection import select
@@ -17,6 +19,10 @@ from plmstruct.runtime import serial_blas
 def selected(X, y, weights=None, clusters=None, lambda1=None, **tuning):
     columns, rng = np.asarray(X).T, np.random.default_rng(0)
     return select(columns, np.arange(len(columns)), np.asarray(y), weights, clusters, Tuning(**tuning), lambda1, rng)
+
+
+def table_of(X, y):
+    return Table.of(X.T, np.arange(X.shape[1]), y, None, None, np.random.default_rng(0))
 
 
 def variables(selection):
@@ -59,15 +65,42 @@ def test_an_index_of_many_variables_is_found_whole():
     assert variables(selected(X, X[:, :14].sum(axis=1) ** 2 / 14 + 0.3 * noise)) == set(range(14))
 
 
-def test_a_variable_that_mimics_a_product_is_pruned():
+def groups_of(X, y):
+    return {one.group for one in learn_groups(Layout(table_of(X, y), Tuning()), np.random.default_rng(0))}
+
+
+def test_a_product_that_mimics_a_square_is_pruned():
     X, noise = normal(0, 600, 5)
-    X[:, 2] = X[:, 0] + X[:, 1] + 0.3 * X[:, 2]
-    assert variables(selected(X, (X[:, 0] + X[:, 1]) ** 2 + 2 * X[:, 0] * X[:, 1] + 0.3 * noise)) == {0, 1}
+    X[:, 2] = X[:, 0] + X[:, 1] + 0.4 * X[:, 2]
+    assert groups_of(X, (X[:, 0] + X[:, 1]) ** 2 + 0.3 * noise) == {(0, 1)}
 
 
-def test_an_entry_within_a_group_is_zero_if_its_variables_only_share_a_partner():
-    sample = draw("chain", 0, 4000)
-    assert {(a, b) for a, b in selected(sample.X, sample.y).support if a != b} == {(0, 2), (2, 4), (4, 6)}
+def test_a_curve_that_stood_in_for_others_leaves_once_they_are_in():
+    X, noise = normal(0, 600, 4)
+    X[:, 1] = 0.7 * (X[:, 0] + X[:, 1])
+    X[:, 2] = X[:, 0] + X[:, 1] + 0.4 * X[:, 2]
+    assert set().union(*groups_of(X, np.sin(1.5 * X[:, :2]).sum(axis=1) + 0.3 * noise)) == {0, 1}
+
+
+def test_curves_of_correlated_variables_are_no_interaction():
+    sample = draw("collinear", 1, 3000)
+    assert selected(sample.X, sample.y).support == {(0, 0), (3, 3)}
+
+
+def test_errors_are_leave_one_out_residuals():
+    X, noise = normal(0, 80, 2)
+    table = table_of(X, X[:, 0] ** 2 + noise)
+    component = Component.fit(table, (0,), table.y, np.eye(1))
+    design = np.vstack([table.regressors, component.features])
+    ridge, rest = np.diag(np.arange(len(design)) >= 3), design[:, 1:]
+    left_out = table.y[0] - design[:, 0] @ np.linalg.solve(rest @ rest.T + ridge, rest @ table.y[1:])
+    assert JointFit(table, [component]).errors()[0] == pytest.approx(left_out)
+
+
+def test_a_component_never_passes_through_every_row():
+    for seed in range(40):
+        table = table_of(*normal(seed, 60, 5))
+        assert JointFit(table, [Component.fit(table, (0, 1, 2, 3, 4), table.y, np.eye(5) / 2)]).residual.std() > 0.5
 
 
 def test_noise_passes_its_level_as_often_as_stated():

@@ -18,7 +18,7 @@ from plmstruct.hessian.table import Group, Table
 _WIDTHS = (3.0, 1.8, 1.1, 0.65, 0.4, 0.2, 0.1)  # of the kernel, in the group's spread: from a parabola to a step
 _FIRST_WIDTH = 2  # the search goes downhill from this one
 _VARIANCES = np.geomspace(1e-3, 1e5, 25)[:, None]  # of the component, over the noise's
-_LANDMARKS = 128
+_LANDMARKS = 128  # enough for a surface of five variables; the cost is cubic in them
 _LEAST_KEPT = 0.02  # a feature that the ridge shrinks to less than this share is dropped
 _LEAST_LEFT = 0.01  # of a row's error in its residual
 

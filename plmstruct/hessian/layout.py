@@ -9,9 +9,9 @@ from plmstruct.hessian.problem import Tuning
 from plmstruct.hessian.table import Group, Table
 from plmstruct.hessian.window import Window
 
-_CHANCE = 0.01  # that noise passes anywhere in one kind of window; there are four kinds
+_CHANCE = 0.01  # that noise passes anywhere in one of four kinds: curves, constant entries, new members, blocks
 _CURVE_WIDTHS = (3.0, 1.1, 0.5)  # standard deviations: for a parabola, a bend and a wave
-_CURVE_ANCHORS = 24
+_CURVE_ANCHORS = 24  # at evenly spaced ranks: several to a window of the narrowest width
 _GROUP_WIDTH = 0.6  # in the group's spread; wider windows miss the members of blocks of four and five
 _ANCHOR_ENTRIES, _MAP_CELLS = 6_000, 2**24  # bounds on time and memory, which large groups meet by being coarser
 

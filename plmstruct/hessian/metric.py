@@ -14,7 +14,7 @@ from plmstruct.hessian.features import gaussian_matrix
 from plmstruct.hessian.rows import draw_rows
 from plmstruct.kernels import pairs
 
-_ANCHORS = 64  # twice as many find hardly more
+_ANCHORS = 64  # more of them find hardly more
 _CLIP = 3.0  # standard deviations of y: a few wild rows would otherwise set the metric
 _WIDTH = 0.17  # s^2 over the mean squared distance: narrow enough to see a wave, with tens of rows in a window
 _PRIOR_ROWS = 3.0  # the gradient's ridge, in rows: it matters only where a window is nearly empty

@@ -16,7 +16,7 @@ from plmstruct.hessian.tuning import stable_penalty
 from plmstruct.hessian.window import LocalDerivatives
 
 _LEARNING_ROWS = 10_000  # the windows keep several numbers for each entry and row
-_BLOCK_ROWS = 4096
+_BLOCK_ROWS = 4096  # evaluated at a time, which bounds the memory
 
 
 @dataclass(frozen=True)

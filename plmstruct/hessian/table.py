@@ -51,7 +51,7 @@ class Table:
 
     @cached_property
     def regressors(self) -> Floats:
-        """Ones, then the columns; by rows."""
+        """Ones and then the columns, by rows, times ``roots``."""
         return np.vstack([self.roots, self.points * self.roots])
 
     @cached_property

@@ -23,7 +23,6 @@ from plmstruct.runtime import advance
 
 _LEAST_FEATURE = 1e-3  # of the first one's variance: smaller ones cost time and carry nothing
 _WHITENING = 0.02  # directions of the score with more than this share of the largest variance count about equally
-_LEAST_NOISE = 0.02  # of the response's spread: in exact data the components' own error must not count as curvature
 
 
 @dataclass(frozen=True)
@@ -120,7 +119,6 @@ class Window:
 
         The squared norm is a weighted sum of chi-squares; one chi-square, shifted and scaled, matches three cumulants.
         """
-        errors = np.where(errors < 0, -1, 1) * np.hypot(errors, _LEAST_NOISE * self.table.roots)
         sums = cluster_sums((self._maps * errors).reshape(-1, len(errors)), self.table.clusters)
         sums = sums.reshape(*self._maps.shape[:2], -1)
         variances = sums @ sums.transpose(0, 2, 1) + 1e-24 * np.eye(sums.shape[1])  # a score may be rounding alone
