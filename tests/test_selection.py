@@ -113,6 +113,11 @@ def test_noise_passes_its_level_as_often_as_stated():
     np.testing.assert_allclose((scores > window.noise_levels(errors, 0.05)).mean(axis=0), 0.05, atol=0.012)
 
 
+def test_the_chance_of_a_false_flag_falls_in_large_samples():
+    small, large = (Layout(table_of(*normal(0, n, 2)), Tuning()).curve_chance for n in (1000, 4000))
+    assert large == pytest.approx(small / 4)
+
+
 def test_a_windows_loss_is_the_pairwise_loss_with_each_anchors_plane_minimised_out():
     rng = np.random.default_rng(0)
     table = Table.of(

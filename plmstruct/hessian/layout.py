@@ -10,6 +10,7 @@ from plmstruct.hessian.table import Group, Table
 from plmstruct.hessian.window import Window
 
 _CHANCE = 0.01  # that noise passes anywhere in one of four kinds: curves, constant entries, new members, blocks
+_AMPLE_UNITS = 1_000  # rows or clusters; with more the chance falls in proportion, so that false flags vanish
 _CURVE_WIDTHS = (3.0, 1.1, 0.5)  # standard deviations: for a parabola, a bend and a wave
 _CURVE_ANCHORS = 24  # at evenly spaced ranks: several to a window of the narrowest width
 _GROUP_WIDTH = 0.6  # in the group's spread; wider windows miss the members of blocks of four and five
@@ -21,12 +22,14 @@ class Layout:
 
     def __init__(self, table: Table, tuning: Tuning) -> None:
         self.table, self._tuning, space = table, tuning, table.space
+        units = len(table.y) if table.clusters is None else table.clusters.max() + 1
+        self._chance = _CHANCE * min(1, _AMPLE_UNITS / units)
         self.variables: list[int] = np.unique(space.owners).tolist()
         self.first, self.second = space.owners[space.first], space.owners[space.second]  # each entry's variables
         self.curves = {int(v): self._curve_windows(int(v)) for v in self.first[self.first == self.second]}
-        self.curve_chance = _CHANCE / len(self.variables) / 2  # the three widths overlap, and count as two
+        self.curve_chance = self._chance / len(self.variables) / 2  # the three widths overlap, and count as two
         self.between = np.flatnonzero(self.first != self.second)
-        self.flat_chance = _CHANCE / max(len(self.between), 1)
+        self.flat_chance = self._chance / max(len(self.between), 1)
 
     def _curve_windows(self, variable: int) -> list[Window]:
         table, drawn = self.table, self.table.anchors[: self._tuning.anchors]
@@ -58,12 +61,12 @@ class Layout:
 
     def member_chance(self, group: Group) -> float:
         """For an entry in a group's window: any variable could have joined, through any of its entries."""
-        return _CHANCE / len(self.variables) * len(group) / 2 / len(self.table.entries_of(group))
+        return self._chance / len(self.variables) * len(group) / 2 / len(self.table.entries_of(group))
 
     def link_chance(self, group: Group) -> float:
         """For an entry between two members of a group, which can add an interaction but no variable."""
-        return _CHANCE * comb(len(group), 2) / len(self.table.entries_of(group))
+        return self._chance * comb(len(group), 2) / len(self.table.entries_of(group))
 
     def block_chance(self, group: Group) -> float:
         """For an entry in the window of a group that was picked whole, from all those of its size."""
-        return _CHANCE / comb(len(self.variables), len(group)) / 2 / len(self.table.entries_of(group))
+        return self._chance / comb(len(self.variables), len(group)) / 2 / len(self.table.entries_of(group))
