@@ -21,7 +21,7 @@ from plmstruct.inference.targets import Targets, is_estimable
 _GRID_POINTS = 100
 _DRAWS = 5_000
 # A curve may be rougher than REML found. For the bias: a factor on the variances, and the least t1, times the rows.
-_ROUGHER = (1.3, 4.0), (2.5, 10.0)  # pointwise; uniform, which must also hold where the curve bends most
+_ROUGHER = (1.3, 4.0), (3.0, 20.0)  # pointwise; uniform, which must also hold where the curve bends most
 
 
 def _factor_of(covariance: Floats) -> Floats:
