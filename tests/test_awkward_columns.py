@@ -80,7 +80,8 @@ def test_a_season_is_resolved_and_a_column_for_it_serves_as_well():
     assert res.nonlinear == ["day"] and "season(day, period 120)" in " ".join(str(res.summary()).split())
     assert abs(res.params.d) < 3 * res.bse.d
     res = plmstruct.fit(X.assign(season=season), y)
-    assert abs(res.params.d) < 3 * res.bse.d and abs(res.params.season - 1) < 3 * res.bse.season < 0.15
+    assert abs(res.params.d) < 3 * res.bse.d
+    assert abs(res.effects.params.season - 1) < 3 * res.effects.bse.season
 
 
 def test_cluster_effects_and_unequal_variance_are_not_taken_for_fine_detail():

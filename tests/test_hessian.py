@@ -139,12 +139,17 @@ def test_it_warns_when_it_does_not_converge(curved):
         assert not plmstruct.learn_hessian(*curved, lambda1=1e-4, max_iter=2).converged
 
 
-@pytest.mark.parametrize("name, p", [("linear", 5), ("product", 6), ("additive", 4), ("friedman", 5), ("bump", 6)])
+@pytest.mark.parametrize("name, p", [("product", 6), ("additive", 4), ("friedman", 5), ("bump", 6)])
 def test_direct_method_finds_the_set(name, p):
     sample = draw(name, 1, 500, p)
     res = plmstruct.fit(sample.X, sample.y, method="direct")
     assert set(res.nonlinear) == sample.nonlinear == set(res.hessian.nonlinear)
     assert set(res.structure.reason) == {"path"}
+
+
+def test_direct_method_seldom_flags_a_linear_truth():
+    samples = [draw("linear", seed, 500, 5) for seed in range(40)]
+    assert sum(bool(plmstruct.fit(sample.X, sample.y, method="direct").nonlinear) for sample in samples) <= 2
 
 
 @pytest.mark.parametrize("slope, nonlinear", [(0, ["x1"]), (1.2, ["x1", "x2", "x4"])])

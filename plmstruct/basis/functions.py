@@ -1,5 +1,6 @@
 """The basis functions of every variable, numbered, and their evaluation."""
 
+import copy
 import functools
 import threading
 from collections.abc import Sequence
@@ -12,14 +13,13 @@ from plmstruct.arrays import Floats, Ints
 from plmstruct.basis.margin import Margin
 from plmstruct.data.design import Design
 from plmstruct.kernels import columns as kernels
-from plmstruct.kernels.columns import INTERVAL, KNOT_COUNT, KNOTS, LINE, LOG, SQUARE, TABLE, VALUE
+from plmstruct.kernels.columns import INTERVAL, LINE, LOG, SQUARE, TABLE, VALUE
 
 MAX_ORDER = 5
 MAX_DEGREE = 96
 END_BENDS = range(MAX_DEGREE + 1, MAX_DEGREE + 5)
 GRID = np.linspace(0, 1, 2049)
 _CENTRED_DEGREES = 4  # higher modes average nearly zero as they are
-_SKEWED = 0.4  # the mean's distance from the nearer end, over that from the other
 _BOUND = 3.0  # of a line inside a product, so that no corner of the data gets a huge prior variance
 
 _numbering = threading.Lock()
@@ -80,8 +80,14 @@ class Basis:
         kernels.column_scores(values, 0, *self.arrays(), as_array(columns), np.ones(values.shape[1]), sums)
         self._means |= dict(zip(pairs, (sums[0] / values.shape[1]).tolist()))
 
+    def analytic(self) -> "Basis":
+        """The same functions of analytic warps, for second derivatives."""
+        other, count = copy.deepcopy(self), self.loadings.shape[1]
+        other.margins[:count], other._arrays = [margin.analytic() for margin in self.margins[:count]], None
+        return other
+
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_arrays": None}
+        return self.__dict__ | {"_arrays": None, "terms": {}}
 
     def function(self, kind: int, v: int, a: float = 0, b: float = 0, shift: float = 0, scale: float = 1) -> int:
         key = (kind, v, a, b, shift, scale)
@@ -113,15 +119,9 @@ class Basis:
 
     def logarithm(self, v: int) -> list[int]:
         """For a skewed variable, its logarithm from just beyond the crowded end. Modes are too straight there."""
-        margin = self.margins[v]
-        ends = (np.array([margin.low, margin.high]) - margin.centre) / margin.scale
-        if np.abs(ends).min() > _SKEWED * np.abs(ends).max() or margin.mass_points or margin.support is not None:
+        if not (origin := self.margins[v].log_origin):
             return []
-        end, knot = (
-            (ends[0], margin.shape[KNOTS]) if -ends[0] < ends[1] else (ends[1], margin.shape[KNOTS + KNOT_COUNT - 1])
-        )
-        origin = end + (end - knot) / 2
-        return [self.function(LOG, v, origin, 1 - end / origin)]
+        return [self.function(LOG, v, origin, (1 - self.margins[v].ends / origin).min())]
 
     def indicator(self, v: int, low: float, high: float, share: float = 0.0) -> int:
         return self.function(INTERVAL, v, low, high, share)

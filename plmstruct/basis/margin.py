@@ -1,7 +1,7 @@
 """What the basis needs to know about one variable's values."""
 
 import itertools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -14,6 +14,8 @@ MOST_DISCRETE_VALUES = 100
 LEAST_VALUES = 8  # for detail: with fewer, the curve has a column for each
 _LEAST_REPEATS = 5
 _MASS_SHARE, _MASS_RATIO = 0.1, 10  # of the rows, and to the median value's count
+_SKEWED = 0.4  # the mean's distance from the nearer end, over that from the other
+_OVERHANG = 0.3
 _RANK_SHARE = 0.6  # of the warp; the rest is the value itself, so that tails keep some resolution
 _KNOT_LEVELS = np.arange(-0.5, layout.KNOT_COUNT + 1).clip(0, layout.KNOT_COUNT) / layout.KNOT_COUNT
 
@@ -95,7 +97,7 @@ class Margin:
             heavy = heavy[(heavy == 0) | (heavy == len(values) - 1) | (not discrete)]
 
         shape = np.ones(layout.SHAPE_SIZE)
-        shape[: layout.FAR] = low, high, centre, 1 / scale
+        shape[: layout.FAR], shape[layout.ORIGIN] = (low, high, centre, 1 / scale), 0.0
         for at, far in ((layout.FAR, below), (layout.FAR + 2, above)):
             shape[at : at + 2] = (far[0], far[-1]) if len(far) else (1.0, 0.0)
         if len(values) > 2 and not is_factor:
@@ -115,6 +117,30 @@ class Margin:
             len(x) - len(bulk),
             shape,
         )
+
+    @property
+    def ends(self) -> Floats:
+        """Standardised."""
+        return (np.array([self.low, self.high]) - self.centre) / self.scale
+
+    @property
+    def log_origin(self) -> float:
+        """For a skewed continuous variable, a standardised value just beyond its crowded end; else 0."""
+        below, above = (self.centre - self.low) / self.scale, (self.high - self.centre) / self.scale
+        if min(below, above) > _SKEWED * max(below, above) or self.mass_points or self.support is not None:
+            return 0.0
+        end, knot = (-below, 0) if below < above else (above, layout.KNOT_COUNT - 1)
+        return float(end + (end - self.shape[layout.KNOTS + knot]) / 2)
+
+    def analytic(self) -> "Margin":
+        """With a line or a logarithm for its warp. The rank's slight ripples would swamp a second derivative."""
+        shape, ends = self.shape.copy(), np.empty(2)
+        shape[layout.STRAIGHT : layout.KNOTS], shape[layout.KNOTS + layout.KNOT_COUNT :] = (1, 0, 1, self.log_origin), 1e100
+        layout.warp(self.ends, shape, ends)
+        # Modes are straight at their ends, so those lie beyond the data.
+        span = ends[1] - ends[0] or 1.0
+        shape[layout.OFFSET], shape[layout.GAIN] = ends[0] - _OVERHANG * span, 1 / ((1 + 2 * _OVERHANG) * span)
+        return replace(self, shape=shape)
 
     def is_far(self, x: Floats) -> Floats:
         first, second, third, fourth = self.shape[layout.FAR : layout.FAR + 4]

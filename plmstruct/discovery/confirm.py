@@ -80,7 +80,7 @@ def _far_score(fit: Fit, v: int) -> Score:
     basis = fit.sample.basis
     levels, (line,) = basis.far_levels(v), basis.lines(v)
     fixed = [basis.lines(v, whole=True)[0] if c == line else c for c in fit.fixed if c not in levels]
-    null = replace(fit, fixed=fixed).without(())
+    null = replace(fit, fixed=fixed).without([key for key in fit.terms if v in key.variables])
     return Remainder.of(null, levels).in_turn([(0, [len(levels)])])[0]
 
 

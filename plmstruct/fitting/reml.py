@@ -118,11 +118,11 @@ class Fit:
             sample, self.fixed, list(self.terms.values()), self.variances, steps, self.known_scale, self.inflation
         )
 
-    def undersmoothed(self, factor: float, least: Mapping[Key, tuple[float, float]] | None = None) -> "Fit":
-        """With every prior variance times ``factor``, and t1 and t2 at ``least`` these over the sum of the weights."""
-        mass = self.sample.roots @ self.sample.roots
+    def undersmoothed(self, factor: float, least: Mapping[Key, tuple[float, float]] | None = None, spared: Collection[Key] = ()) -> "Fit":
+        """With the variances, but for ``spared`` terms, times ``factor``, and at ``least`` these over the sum of the weights."""
+        mass, least = self.sample.roots @ self.sample.roots, least or {}
         variances = {
-            key: np.maximum(factor * t, np.divide((least or {}).get(key, 0), mass)) for key, t in self.variances.items()
+            key: np.maximum(t if key in spared else factor * t, np.divide(least.get(key, 0), mass)) for key, t in self.variances.items()
         }
         return self.refit(list(self.terms.values()), 0, variances) if variances else self
 

@@ -1,6 +1,6 @@
 """The paper's problem, with one window for all variables: from data and tuning values to its penalty path."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -160,11 +160,6 @@ class Problem:
 
     def on_rows(self, rows: Ints) -> "Problem":
         return replace(self, data=self.data.on_rows(rows))
-
-    def on_entries(self, entries: Collection[Entry]) -> "Problem":
-        """The same problem with every other entry of the Hessian fixed at zero."""
-        data = self.data.on_entries(np.array([entry in entries for entry in self.space.entries], dtype=bool))
-        return replace(self, space=replace(self.space, first=data.first, second=data.second), data=data)
 
     def on_noise(self, signs: Floats) -> "Problem":
         """The same problem with the responses' signs flipped, which leaves no structure."""

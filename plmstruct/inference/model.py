@@ -8,6 +8,7 @@ import numpy as np
 
 from plmstruct.arrays import Floats, Ints
 from plmstruct.basis.functions import Basis, Column, as_array
+from plmstruct.basis.terms import curve
 from plmstruct.data.design import Design, Source
 from plmstruct.data.moving import Mover
 from plmstruct.data.sampling import shuffled, subsample
@@ -67,7 +68,9 @@ class Model:
     def loose(self) -> Fit:
         """The fit behind an estimate's weights. A jump is unpenalised in it, however faint."""
         jumps = {key: (0.0, 100.0 * self.design.n) for key in self.fit.terms if key.kind in ("step", "point")}
-        return self.fit.undersmoothed(UNDERSMOOTHING, jumps)
+        # A rougher curve would mimic a dummy that is cut from its variable.
+        cut = {curve(v) for v in self.verdict.relations.cut_from.values()}
+        return self.fit.undersmoothed(UNDERSMOOTHING, jumps, cut)
 
     @cached_property
     def rough(self) -> Fit:

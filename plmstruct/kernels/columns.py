@@ -17,7 +17,7 @@ from plmstruct.arrays import Floats, Ints
 from plmstruct.kernels.jit import kernel
 
 LINE, SQUARE, TABLE, WAVE, LOG, VALUE, INTERVAL = range(7)  # the kinds before VALUE are zero at far values
-LOW, HIGH, CENTRE, UNIT, FAR, STRAIGHT, OFFSET, GAIN, KNOTS = 0, 1, 2, 3, 4, 8, 9, 10, 11
+LOW, HIGH, CENTRE, UNIT, FAR, STRAIGHT, OFFSET, GAIN, ORIGIN, KNOTS = 0, 1, 2, 3, 4, 8, 9, 10, 11, 12
 KNOT_COUNT = 8
 SHAPE_SIZE = KNOTS + 2 * KNOT_COUNT
 _TILE = 256
@@ -25,9 +25,14 @@ _TILE = 256
 
 @kernel
 def warp(z: Floats, shape: Floats, out: Floats) -> None:
-    """Standardised values onto [0, 1]: a straight line plus a sigmoid at each knot, which is a smooth rank."""
+    """Standardised values onto [0, 1]: a straight line plus a sigmoid at each knot, which is a smooth rank.
+
+    With an ORIGIN, the line is a logarithm from there.
+    """
     for i in range(len(z)):
         out[i] = shape[STRAIGHT] * z[i]
+    for i in range(len(z) if shape[ORIGIN] else 0):
+        out[i] = np.log(max(1 - z[i] / shape[ORIGIN], 1e-12))
     for j in range(KNOT_COUNT):
         knot, width = shape[KNOTS + j], shape[KNOTS + KNOT_COUNT + j]
         for i in range(len(z)):

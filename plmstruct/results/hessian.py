@@ -1,7 +1,7 @@
 """A gradient and Hessian, in the user's units."""
 
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Protocol
 
@@ -13,6 +13,7 @@ from plmstruct.basis.functions import as_array
 from plmstruct.basis.terms import edges
 from plmstruct.data.design import Design, Source
 from plmstruct.errors import warn_if_outside
+from plmstruct.fitting.families import ROUGHLY
 from plmstruct.fitting.sample import predict
 from plmstruct.hessian.path import Path
 from plmstruct.hessian.problem import Entry
@@ -21,6 +22,8 @@ from plmstruct.inference.effects import neighbours, smooth_columns
 from plmstruct.inference.model import Model
 from plmstruct.runtime import serial_blas
 
+_SMOOTHER = np.array([[4 / 3], [2.0]])  # powers of r^-3
+_REML_STEPS = 40
 _STEP = 0.02  # of a finite difference, in standard deviations
 
 
@@ -42,13 +45,20 @@ class Derivatives(Protocol):
 
 @dataclass(frozen=True)
 class ModelDerivatives:
-    """Those of the penalised model, by finite differences. Entries outside ``support`` are zero."""
+    """Those of the penalised model, by finite differences. Entries outside ``support`` are zero.
+
+    The model's own prior allows kinks, whose second derivative is noise, so it is refitted under a smoother one.
+    """
 
     model: Model
     support: Collection[Entry]
 
     @classmethod
     def of(cls, model: Model) -> "ModelDerivatives":
+        terms = [replace(term, priors=term.priors[1] ** _SMOOTHER) for term in model.fit.terms.values()]
+        start = {key: np.full(2, t.sum()) for key, t in model.fit.variances.items()}
+        fit = model.fit.on(model.family.sample(model.design, model.basis.analytic(), model.predictor))
+        model = replace(model, fit=model.family.settle(fit.refit(terms, _REML_STEPS, start), ROUGHLY)[0])
         if selection := model.verdict.selection:
             forced = {(v, v) for v in model.verdict.options.forced if model.basis.can_curve(v)}
             return cls(model, selection.support | forced)
