@@ -95,6 +95,7 @@ class Source:
     inputs: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # the raw columns behind each candidate
     values: Floats | None = field(default=None, repr=False)  # the design's own array
     table: pd.DataFrame | None = field(default=None, repr=False)  # a formula's data, on all rows
+    absorb: tuple[pd.Series, ...] = field(default=(), repr=False)  # the labels as given, on all rows
 
     def raw(self) -> pd.DataFrame | None:
         """The columns named in ``inputs``, on the kept rows. Without a formula these are the candidates, decoded."""
@@ -374,4 +375,5 @@ def read_design(
         zero_groups=zero_groups,
         inputs={name: (name,) for name in design.names},
         values=values,
+        absorb=tuple(part.copy(deep=False) for part in several["absorb"]),
     )

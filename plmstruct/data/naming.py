@@ -26,9 +26,10 @@ def look_up(name: str, table: pd.DataFrame, argument: str) -> pd.Series:
 
 
 def _combinations(parts: list[pd.Series], argument: str) -> pd.Series:
-    """A label for each combination of the parts' labels, missing where any of them is."""
+    """A label for each combination of the parts' labels, missing where any of them is. Its name is a tuple of theirs."""
     codes = pd.DataFrame(np.column_stack([columns.read_labels(part, argument) for part in parts]))
-    return codes.groupby(list(codes.columns), sort=False).ngroup().set_axis(parts[0].index)
+    labels = codes.groupby(list(codes.columns), sort=False).ngroup()
+    return labels.set_axis(parts[0].index).rename(tuple(part.name for part in parts))
 
 
 def _spelled(text: str, table: pd.DataFrame, argument: str) -> list[list[str]]:
