@@ -21,6 +21,10 @@ class ExtrapolationWarning(PLMWarning):
     """A nonlinear variable was evaluated outside the range it was fitted on."""
 
 
+class TooLittleInformation(ValueError):
+    """The input is valid, but cannot support a fit: too few rows, a constant response, or complete separation."""
+
+
 def warn(message: str, category: type[Warning] = PLMWarning) -> None:
     """Warn at the user's own line, however deep the call."""
     frame, level = inspect.currentframe(), 1

@@ -12,7 +12,7 @@ from plmstruct import limits
 from plmstruct.arrays import Floats, Ints, Mask
 from plmstruct.data import columns, naming, outcome, tables
 from plmstruct.data.columns import Variable
-from plmstruct.errors import check_choice, position_of, positions_of
+from plmstruct.errors import TooLittleInformation, check_choice, position_of, positions_of
 
 
 def compact(codes: Any) -> Ints:
@@ -204,7 +204,9 @@ def _check_rows(rows: int, given: int, coefficients: int) -> None:
     if rows < needed:
         causes = "missing values, zero weight or no information"
         dropped = f" after dropping {given - rows:,} with {causes}" if given > rows else ""
-        raise ValueError(f"Too few rows: {rows}{dropped}. With {coefficients} columns, at least {needed} are needed.")
+        raise TooLittleInformation(
+            f"Too few rows: {rows}{dropped}. With {coefficients} columns, at least {needed} are needed."
+        )
 
 
 def _check_shape(rows: int, width: int, many_controls: bool) -> None:

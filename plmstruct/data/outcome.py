@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from plmstruct.arrays import Floats, Mask
+from plmstruct.errors import TooLittleInformation
 
 RANGES = {"gaussian": (-np.inf, np.inf), "logit": (0.0, 1.0), "probit": (0.0, 1.0), "poisson": (0.0, np.inf)}
 _MIN_GROUP_ROWS = 30  # the bias of a logit slope with a parameter for each group is of order 1 / rows
@@ -17,7 +18,7 @@ def check_values(y: Floats, family: str, label: str) -> None:
         value = float(least if least < low else most)
         raise ValueError(f"{label} holds {value:.15g}, but family={family!r} needs values {needs}.")
     if least == most:
-        raise ValueError(f"{label} is constant: there is nothing to explain.")
+        raise TooLittleInformation(f"{label} is constant: there is nothing to explain.")
 
 
 def informative_rows(y: Floats, absorb: Sequence[Floats], kept: Mask, family: str) -> tuple[Mask, tuple[int, int]]:

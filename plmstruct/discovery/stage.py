@@ -16,6 +16,7 @@ from plmstruct.discovery.direct import fit_support, select_entries
 from plmstruct.discovery.index import add_indices, turn_indices
 from plmstruct.discovery.roles import Options, derived_variables, fixed_columns
 from plmstruct.discovery.search import PILOT_ROWS, Search, extend, refine, with_curves
+from plmstruct.errors import TooLittleInformation
 from plmstruct.fitting.families import EXACTLY, ROUGHLY, predictor_of
 from plmstruct.fitting.reml import Fit, fit_model
 from plmstruct.hessian.selection import Selection
@@ -87,7 +88,7 @@ def linear_fit(design: Design, basis: Basis, regressors: list[int], options: Opt
     sample, fixed = family.sample(design, basis), fixed_columns(basis, regressors, options)
     fit = fit_model(sample, fixed, known_scale=family.known_scale(design))
     if fit.df - len(options.forced) < 3:
-        raise ValueError(
+        raise TooLittleInformation(
             f"Too few rows: {design.n:,} rows leave {fit.df:.0f} degrees of freedom after {fit.edf.sum():.0f} columns "
             f"and {sample.absorbed:,} absorbed effects."
         )
@@ -98,7 +99,7 @@ def linear_fit(design: Design, basis: Basis, regressors: list[int], options: Opt
         sizes = np.abs(fit.coefficients) * np.ptp(basis.evaluate(design.values, as_array(fixed)), axis=1)
         leading = np.unique(basis.variables_of(as_array(fixed))[sizes > sizes.max() / 3, 0])
         names = ", ".join(design.names[v] for v in leading)
-        raise ValueError(
+        raise TooLittleInformation(
             f"Complete separation: {names} predict(s) the response perfectly, so no slope is finite. Drop it."
         )
     return fit
