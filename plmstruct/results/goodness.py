@@ -36,6 +36,16 @@ class Goodness:
     def ssr(self) -> float:
         return float(self.weights @ (self.y - self.fitted) ** 2)
 
+    @property
+    def scale(self) -> float:
+        """One under a link, as in statsmodels' GLM."""
+        return self.ssr / self.df_resid if self.analysis.model.family.is_linear else 1.0
+
+    @property
+    def pearson(self) -> Floats:
+        variance = self.analysis.model.family.statsmodels.variance(self.fitted)
+        return (self.y - self.fitted) * np.sqrt(self.weights / (variance * self.scale))
+
     @cached_property
     def centered_tss(self) -> float:
         return float(self.weights @ (self.y - np.average(self.y, weights=self.weights)) ** 2)

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 from statsmodels.regression.linear_model import OLS, WLS, OLSResults
 
+from plmstruct.arrays import Floats
 from plmstruct.inference.analysis import Analysis, Joint
 from plmstruct.inference.covariance import Covariance
 from plmstruct.results.estimating import Estimating
@@ -42,6 +43,18 @@ def _regression(analysis: Analysis, joint: Joint, goodness: Goodness) -> WLS:
     return found
 
 
+class _Residuals(pd.Series):
+    """statsmodels' sandwich functions take ``residuals[:, None]``, which a plain Series refuses."""
+
+    @property
+    def _constructor(self) -> type:
+        return _Residuals
+
+    def __getitem__(self, key: Any) -> Any:
+        is_column = isinstance(key, tuple) and key[-1:] == (None,)
+        return self.to_numpy()[key] if is_column else super().__getitem__(key)
+
+
 def _of_whole_model(name: str) -> Any:
     return property(lambda results: getattr(results._goodness, name))
 
@@ -62,15 +75,12 @@ class PLMResults(Estimating, OLSResults):
         self._analysis, self._with_effects, self._goodness = analysis, with_effects, Goodness(analysis)
         self._joint = joint = analysis.slopes_and_effects if with_effects else analysis.slopes
         model, covariance = _regression(analysis, joint, self._goodness), analysis.covariance
-        params = pd.Series(joint.values, pd.Index(joint.labels, dtype=str), dtype=float)
-        super().__init__(
-            model, params, model.normalized_cov_params, self._goodness.ssr / model.df_resid, use_t=analysis.use_t
-        )
-        self.cov_type, self.cov_kwds, self.df_resid_inference = (
-            covariance.kind,
-            dict(covariance.keywords),
-            covariance.df,
-        )
+        # summary_col cannot format an empty column of floats.
+        params = pd.Series(joint.values, self._labels, dtype=float if joint.labels else object)
+        super().__init__(model, params, model.normalized_cov_params, use_t=analysis.use_t)
+        self.scale = self._goodness.scale
+        self.cov_type, self.df_resid_inference = covariance.kind, covariance.df
+        self.cov_kwds = covariance.keywords | {"description": f"Standard errors: {covariance.description}."}
         self.cov_params_default, self.double_selection = joint.covariance, analysis.study.double_selection
         self.unidentified = {label: gap.explanation for label, gap in analysis.model.unidentified.items()}
 
@@ -89,17 +99,47 @@ class PLMResults(Estimating, OLSResults):
 
     @property
     def resid(self) -> pd.Series:
-        return self._goodness.y - self.fittedvalues
+        # The sandwich functions that read these ignore weights, so a weighted fit leaves them to fail.
+        kind = _Residuals if isinstance(self.model, OLS) else pd.Series
+        return kind(self._goodness.y - self.fittedvalues)
 
     @property
     def wresid(self) -> pd.Series:
-        """Under a link, the Pearson residuals."""
+        """Under a link, those of the last reweighted regression."""
         fit, scale = self._analysis.model.fit, np.sqrt(self._analysis.model.source.mean_weight)
-        return pd.Series(fit.residual * fit.sample.unit * scale, self.model.data.row_labels)
+        return _Residuals(fit.residual * fit.sample.unit * scale, self.model.data.row_labels)
+
+    @property
+    def resid_pearson(self) -> Floats:
+        return self._goodness.pearson
+
+    @property
+    def _labels(self) -> pd.Index:
+        return pd.Index(self._joint.labels, dtype=str)
+
+    @property
+    def _results(self) -> "PLMResults":
+        """With ``params`` as an array, as statsmodels' own functions expect to find under this name."""
+        plain = copy.copy(self)
+        plain.params = self._joint.values
+        return plain
+
+    @property
+    def eigenvals(self) -> Floats:
+        return super().eigenvals if self._joint.labels else np.array([np.nan])
+
+    @property
+    def fvalue(self) -> float:
+        """Of the test that all of ``params`` are zero."""
+        return float(self.f_test(np.eye(len(self.params))).fvalue) if self._joint.labels else np.nan
+
+    @property
+    def f_pvalue(self) -> float:
+        return float(self.f_test(np.eye(len(self.params))).pvalue) if self._joint.labels else np.nan
 
     @property
     def bse(self) -> pd.Series:
-        return pd.Series(self._joint.errors, self.params.index)
+        return pd.Series(self._joint.errors, self._labels)
 
     @property
     def tvalues(self) -> pd.Series:
@@ -129,15 +169,25 @@ class PLMResults(Estimating, OLSResults):
             raise ValueError(
                 f"{lacking[0]!r} has no slope to test; see the attribute effects, and the summary's notes."
             )
-        plain = copy.copy(self)
-        plain.params = self._joint.values  # statsmodels' tests expect an array
-        return test(plain, r_matrix, *arguments, **keywords)
+        return test(self._results, r_matrix, *arguments, **keywords)
 
     def t_test(self, r_matrix: Any, *arguments: Any, **keywords: Any) -> Any:
         return self._inherited_test(OLSResults.t_test, r_matrix, *arguments, **keywords)
 
     def wald_test(self, r_matrix: Any, *arguments: Any, **keywords: Any) -> Any:
         return self._inherited_test(OLSResults.wald_test, r_matrix, *arguments, **keywords)
+
+    def get_influence(self) -> Any:
+        """Influence measures for the whole model, weights included; ``dfbetas`` are those of ``params``."""
+        from plmstruct.results.influence import Influence
+
+        return Influence(self, self._analysis.model.fit)
+
+    def get_prediction(self, *arguments: Any, **keywords: Any) -> Any:
+        raise NotImplementedError(
+            "get_prediction would describe the partialled-out regression. Use predict or partial_effect, or "
+            "res.to_statsmodels().get_prediction."
+        )
 
     @property
     def effects(self) -> "PLMResults":
