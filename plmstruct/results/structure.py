@@ -17,6 +17,7 @@ from plmstruct.inference.covariance import Covariance
 from plmstruct.inference.model import Model
 from plmstruct.inference.study import Study
 from plmstruct.results.estimating import Estimating
+from plmstruct.results.export import Exporting
 from plmstruct.results.hessian import HessianResults, ModelDerivatives
 from plmstruct.results.names import linear_variables, model_line, structure_table
 from plmstruct.results.plm import PLMResults
@@ -36,7 +37,7 @@ def path_of(model: Model) -> Path | None:
     ).path
 
 
-class StructureResults(Estimating):
+class StructureResults(Estimating, Exporting):
     """Which variables are linear, and the estimates of the model so identified.
 
     Attributes

@@ -1,0 +1,208 @@
+"""The identified model and its controls as one unpenalised regression of full rank."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.linalg import solve_triangular
+
+from plmstruct.arrays import Floats
+from plmstruct.basis.functions import Column
+from plmstruct.fitting.sample import Sample
+from plmstruct.inference.analysis import Analysis
+from plmstruct.results.spelling import Spelling, equals
+from plmstruct.results.splines import Factors, Splines
+
+_NEW = 1e-4  # share of a column's length that the terms before it must leave
+_LEAST_LENGTH = 10.0  # that it is taken to have: a corner of a tensor spline may barely touch the data
+_ROWS_PER_COLUMN = 2  # at least, where the columns are stand-ins
+_BRACKETED = 100  # terms; patsy's parser recurses once for each term of a sum
+
+
+@dataclass(frozen=True)
+class _Regression:
+    """Terms with their columns as Q R. Each block of Q is columns by rows, and each block of R has its columns."""
+
+    terms: tuple[str, ...] = ()
+    q: tuple[Floats, ...] = ()
+    r: tuple[Floats, ...] = ()
+
+    @property
+    def width(self) -> int:
+        return sum(map(len, self.q))
+
+    def plus(self, term: str, columns: Floats, floor: Floats) -> "_Regression | None":
+        """None if less than ``floor`` is new of some column."""
+        above = [np.empty((0, len(columns)))]
+        for block in self.q:
+            above.append(block @ columns.T)
+            columns = columns - above[-1].T @ block
+        q, r = np.linalg.qr(columns.T)
+        if len(r) < len(columns) or not (np.abs(r.diagonal()) > floor).all():
+            return None
+        return _Regression((*self.terms, term), (*self.q, q.T.copy()), (*self.r, np.vstack([*above, r])))
+
+    def coefficients(self, y: Floats) -> Floats:
+        r = np.hstack([np.pad(block, ((0, self.width - len(block)), (0, 0))) for block in self.r])
+        return solve_triangular(r, np.concatenate([block @ y for block in self.q]))
+
+
+@dataclass(frozen=True)
+class Ordinary:
+    formula: str
+    table: pd.DataFrame
+    gaps: dict[str, float]  # from each of our slopes to the regression's, in our standard errors
+    precomputed: list[str]
+
+
+class _Builder:
+    """Adds terms in turn, and leaves out each that those before it span. The largest absorbed factor stays absorbed."""
+
+    def __init__(self, analysis: Analysis) -> None:
+        self.analysis, self.model = analysis, (model := analysis.model)
+        self.spelling = Spelling(model.design, model.source)
+        self.splines, sample = Splines(model, self.spelling), model.fit.sample
+        self.absorbed = sorted(range(len(model.design.absorb)), key=lambda j: -model.design.absorb[j].max())
+        largest = tuple(model.design.absorb[j] for j in self.absorbed[:1]) or (np.zeros(sample.n, dtype=np.int64),)
+        self.sample = Sample(replace(model.design, absorb=largest), model.basis, sample.response, sample.roots**2)
+        self.regression, self.places, self._tried = _Regression(), dict[str, int](), set[frozenset[str]]()
+
+    def _add(self, term: str, columns: Floats, needed: bool = False) -> bool:
+        """Unless the fit has shown that they are ``needed``, the columns are stand-ins, with values of order one."""
+        within, roots = np.array([self.sample.within(column) for column in columns]), self.sample.roots
+        floor = 1e-10 * np.linalg.norm(columns * roots, axis=1)
+        floor += 0 if needed else _NEW * np.linalg.norm(within, axis=1).clip(_LEAST_LENGTH * roots.mean())
+        larger = self.regression.plus(term, within, floor)
+        self.regression = larger or self.regression
+        return larger is not None
+
+    def _add_product(self, factors: Factors, needed: bool = False) -> bool:
+        if frozenset(factors) in self._tried:
+            return False
+        self._tried.add(frozenset(factors))
+        n = self.sample.n
+        parts = (np.asarray(self.spelling.evaluate(code), dtype=float).reshape(n, -1).T for code in factors)
+        columns = reduce(lambda left, right: (left[:, None] * right).reshape(-1, n), parts)
+        if not needed and _ROWS_PER_COLUMN * (self.regression.width + len(columns)) > n - self.sample.absorbed:
+            return False
+        return self._add(":".join(factors), columns, needed)
+
+    def _add_columns(self, columns: Iterable[Column]) -> None:
+        for column in columns:
+            self._add_product(self.splines.of_column(column))
+
+    def _add_either(self, choices: Iterable[tuple[Factors, Sequence[Factors]]]) -> None:
+        for whole, singles in choices:
+            for factors in () if self._add_product(whole) else singles:
+                self._add_product(factors)
+
+    def _add_factor(self, code: str, expected: Floats | None = None, reference: Any = None) -> bool:
+        """As one term, if it has no empty level and, where its dummies are ``expected``, the same reference."""
+        term, codes, count = self.spelling.factor(code, reference)
+        dummies = (codes == np.arange(1, count)[:, None]) * 1.0
+        if expected is None:
+            return count > 1 and self._add(term, dummies)
+        return count - 1 == len(expected) and not expected[:, codes == 0].any() and self._add(term, expected)
+
+    def _add_absorbed(self, j: int) -> None:
+        code = self.spelling.absorbed(j)
+        if not self._add_factor(code):
+            for level in pd.unique(self.spelling.evaluate(code)).tolist():
+                self._add_product((self.spelling.number(f"(1 * {equals(code, level)})"),))
+
+    def _add_lines(self, v: int) -> None:
+        """Those of the variable's linear columns that the fit has kept."""
+        model, variable, start = self.model, self.model.design.variables[v], self.regression.width
+        lines = dict(zip(variable.labels, model.basis.lines(v, v in model.verdict.options.held)))
+        kept = {label: column for label, column in lines.items() if column in model.fit.fixed}
+        is_linear, code = v not in model.verdict.nonlinear, self.spelling.code(v) if kept else ""
+        if variable.levels and kept and kept == lines:
+            if self._add_factor(code, variable.linear_columns(model.design.values[v]), variable.levels[0]):
+                self.places |= {label: start + j for j, label in enumerate(lines) if is_linear}
+                return
+        for label, column in kept.items():
+            factors = self.splines.of_column(column) if variable.levels else (self.spelling.number(code),)
+            if self._add_product(factors, needed=is_linear) and is_linear:
+                self.places[label] = self.regression.width - 1
+
+    def gaps(self) -> dict[str, float]:
+        """Under a link, after one step from our fit."""
+        ours, unit = self.analysis.slopes, self.model.fit.sample.unit
+        found = unit * self.regression.coefficients(self.sample.target) if self.places else np.empty(0)
+        return {
+            label: (found[self.places[label]] - value) / (error + 1e-6 * abs(value) + 1e-12 * unit)
+            for label, value, error in zip(ours.labels, ours.values, ours.errors)
+            if label in self.places
+        }
+
+    def _distance(self) -> float:
+        return sum(gap**4 for gap in self.gaps().values())  # the worst counts most
+
+    def _add_controls(self) -> None:
+        """Each slope has controls of its own, and one slope's may rebuild another's variable.
+
+        One regression cannot keep them apart. So it takes all of a treatment's, and of the others those that bring its
+        slopes nearer to ours.
+        """
+        controls, treatment = self.analysis.study.controls, self.model.verdict.options.treatment
+        for columns in controls.get(treatment, {}).values() if treatment is not None else ():
+            self._add_columns(columns)
+        owners = {slope.variable for slope in self.model.slopes if slope.label in self.places}
+        waiting = list(dict.fromkeys(tuple(c) for v in sorted(owners) for c in controls.get(v, {}).values()))
+        distance = self._distance() if waiting else 0.0
+        for columns in waiting * 2:
+            before = self.regression, self._tried.copy()
+            self._add_columns(columns)
+            if (after := self._distance()) < distance:
+                distance = after
+            else:
+                self.regression, self._tried = before
+
+    def terms(self) -> list[str]:
+        model, fit, verdict = self.model, self.model.fit, self.model.verdict
+        for j in self.absorbed[1:]:
+            self._add_absorbed(j)
+        start = len(self.regression.terms)
+        for v in verdict.order:
+            if v not in verdict.nonlinear or not model.basis.can_curve(v):
+                self._add_lines(v)
+        self._add_columns(c for v in verdict.order for c in model.basis.far_levels(v) if c in fit.fixed)
+        for kind in ("curve", "index"):
+            self._add_either(choice for key in fit.terms if key.kind == kind for choice in self.splines.curve(key))
+        for v in sorted(verdict.nonlinear):  # a member of an index has no curve to hold its line
+            if model.basis.can_curve(v):
+                self._add_lines(v)
+        for key, term in fit.terms.items():
+            self._add_columns(() if key.kind in ("curve", "index", "product") else term.columns)
+        self._add_either(self.splines.products())
+        self._add_controls()
+        first = [self.spelling.factor(self.spelling.absorbed(j))[0] for j in self.absorbed[:1]]
+        return [*self.regression.terms[start:], *first, *self.regression.terms[:start]]
+
+
+def _sum(terms: list[str]) -> str:
+    if len(terms) <= 2 * _BRACKETED:
+        return " + ".join(terms) or "1"
+    return " + ".join(f"({_sum(terms[j : j + _BRACKETED])})" for j in range(0, len(terms), _BRACKETED))
+
+
+def ordinary_model(analysis: Analysis) -> Ordinary:
+    model = analysis.model
+    if analysis.study.instrumented:
+        raise ValueError(
+            "A fit with instruments has no ordinary formula: least squares would treat the treatment as exogenous, "
+            "and give a biased slope. Use res.effects for tables."
+        )
+    builder = _Builder(analysis)
+    spelling, terms = builder.spelling, builder.terms()
+    response = spelling.response()
+    if model.family.is_linear and model.design.offset is not None:
+        response = f"({response} - {spelling.offset()})"
+    elif model.design.offset is not None:
+        spelling.offset()
+    return Ordinary(
+        f"{spelling.number(response)} ~ {_sum(terms)}", spelling.table, builder.gaps(), spelling.precomputed
+    )
