@@ -1,6 +1,7 @@
 """Find which variables of a partially linear model are linear, then fit it with valid standard errors."""
 
 from plmstruct.api import fit, fit_formula
+from plmstruct.check import FormulaCheck, check_formula
 from plmstruct.errors import ConvergenceWarning, ExtrapolationWarning, PLMWarning
 from plmstruct.learn import learn_hessian
 from plmstruct.results.hessian import HessianResults
@@ -11,10 +12,12 @@ __version__ = "0.3.0"
 __all__ = [
     "ConvergenceWarning",
     "ExtrapolationWarning",
+    "FormulaCheck",
     "HessianResults",
     "PLMResults",
     "PLMWarning",
     "StructureResults",
+    "check_formula",
     "fit",
     "fit_formula",
     "learn_hessian",
