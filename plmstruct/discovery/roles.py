@@ -23,6 +23,7 @@ class Options:
     tuning: Tuning = Tuning()  # noqa: RUF009
     lambda1: float | None = None  # these two are for the direct method
     omitted: frozenset[int] = frozenset()  # variables that are left out of the model
+    held_are_terms: bool = False  # of the candidates, so that a curve in one is a candidate's and no nuisance
 
 
 def derived_variables(basis: Basis, relations: Relations, options: Options) -> dict[int, int]:

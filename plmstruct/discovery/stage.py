@@ -159,6 +159,7 @@ def discover(
     nuisance = tuple(
         v for v in sorted(options.held - options.omitted) if basis.can_curve(v) and not relations.relatives(v)
     )
+    nuisance = () if options.held_are_terms else nuisance
     search = Search(
         options.family, candidates, options.forced & set(candidates), options.treatment, options.seed, nuisance
     )
