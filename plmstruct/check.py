@@ -179,7 +179,7 @@ def check_formula(
 
     check_number(alpha, "alpha", 0, ENTRY)
     check_count(seed, "seed", 0)
-    options = Options(alpha=float(alpha), seed=int(seed), family=Family.of(family))
+    options = Options(alpha=float(alpha), seed=int(seed), family=Family.of(family), held_are_terms=True)
     rows = {"weights": weights, "groups": groups, "absorb": absorb, "time": time, "offset": offset}
     design, source, *_ = read_formula(
         formula, data, callers_names(), categorical=categorical, missing=missing, family=options.family.name, **rows

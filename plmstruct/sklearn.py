@@ -19,6 +19,7 @@ from plmstruct import api
 from plmstruct.arrays import Floats
 from plmstruct.data import columns, tables
 from plmstruct.data.columns import Variable
+from plmstruct.discovery.roles import Options
 from plmstruct.errors import TooLittleInformation, check_choice, positions_of, warn
 from plmstruct.fitting.families import Family
 from plmstruct.runtime import serial_blas
@@ -26,7 +27,7 @@ from plmstruct.runtime import serial_blas
 
 @dataclass(frozen=True)
 class _Shrunk:
-    """A linear model with a ridge penalty, for data on which no structure can be found. It predicts as ``Predictor``."""
+    """A linear model with a ridge penalty, for data on which no structure can be found."""
 
     variables: list[Variable]
     scaler: StandardScaler
@@ -52,21 +53,16 @@ class _Shrunk:
         return self.model.predict_proba(X)[:, 1] if hasattr(self.model, "predict_proba") else self.model.predict(X)
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class _PLM(BaseEstimator):
-    def __init__(
-        self,
-        *,
-        family: str = "gaussian",
-        alpha: float = 0.05,
-        min_effect: float = 0.0,
-        linear: Any = None,
-        nonlinear: Any = None,
-        categorical: Any = None,
-        method: str = "adaptive",
-        seed: int = 0,
-    ) -> None:
-        self.family, self.alpha, self.min_effect, self.method, self.seed = family, alpha, min_effect, method, seed
-        self.linear, self.nonlinear, self.categorical = linear, nonlinear, categorical
+    family: Any = "gaussian"
+    alpha: float = Options.alpha
+    min_effect: float = Options.min_effect
+    linear: Any = None
+    nonlinear: Any = None
+    categorical: Any = None
+    method: str = Options.method
+    seed: int = Options.seed
 
     def _table(self, X: Any, reset: bool) -> pd.DataFrame:
         """A table keeps its text, categories and dates. Columns are named as in the fit."""
@@ -126,7 +122,7 @@ class PLMRegressor(RegressorMixin, _PLM):
 
     Attributes
     ----------
-    linear_, nonlinear_, interactions_, structure_ : as on the result of ``fit``. ``structure_`` is None after a fallback.
+    linear_, nonlinear_, interactions_, structure_ : as on the result of ``fit``. The last is None after a fallback.
     """
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -138,26 +134,14 @@ class PLMRegressor(RegressorMixin, _PLM):
         return self._predict(X)
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class PLMClassifier(ClassifierMixin, _PLM):
     """``plmstruct.fit`` as a classifier of two classes, with ``family`` ``"logit"`` or ``"probit"``.
 
     Its parameters and attributes are those of ``PLMRegressor``. It falls back under complete separation too.
     """
 
-    def __init__(
-        self,
-        *,
-        family: str = "logit",
-        alpha: float = 0.05,
-        min_effect: float = 0.0,
-        linear: Any = None,
-        nonlinear: Any = None,
-        categorical: Any = None,
-        method: str = "adaptive",
-        seed: int = 0,
-    ) -> None:
-        roles = {"linear": linear, "nonlinear": nonlinear, "categorical": categorical}
-        super().__init__(family=family, alpha=alpha, min_effect=min_effect, method=method, seed=seed, **roles)
+    family: Any = "logit"
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

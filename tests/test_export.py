@@ -1,6 +1,7 @@
 import pickle
 from importlib.metadata import version
 
+import formulaic
 import numpy as np
 import pandas as pd
 import patsy
@@ -51,8 +52,13 @@ def test_scenarios(name):
     [
         ("step", lambda rng: rng.normal(size=2000), lambda x: 2.0 * (x > 0.3)),
         ("point", lambda rng: rng.normal(size=2000).clip(0), lambda x: 2.0 * (x == 0)),
-        ("heaps", lambda rng: rng.integers(0, 90, 2000), lambda x: 0.4 * np.sin(1.0 * x**3)),
+        (
+            "heaps",
+            lambda rng: np.append(rng.integers(0, 40, 1000), rng.uniform(0, 40, 1000)),
+            lambda x: 0.3 * (x % 1 == 0) * np.sin(x**3),
+        ),
         ("season", lambda rng: rng.uniform(0, 100, 2000), lambda x: np.sin(x * 2)),
+        ("band", lambda rng: rng.uniform(0, 1, 2000), lambda x: 0.15 * np.sin(40 * x + 25 * x**2)),
         ("curve", lambda rng: np.append(rng.normal(size=1990), [999] * 10), lambda x: np.minimum(x, 2) ** 2),
     ],
 )
@@ -168,7 +174,8 @@ def test_other_tools_work_on_it(table):
     assert fitted.get_influence().hat_matrix_diag.sum() == pytest.approx(len(fitted.params))
     assert sm.stats.anova_lm(fitted, typ=2).loc["a", "PR(>F)"] < 1e-10
     # marginaleffects evaluates the text afresh on shifted rows, so nothing in it may depend on the rows.
-    frame, right = fitted.model.data.frame, res.formula.split("~")[1]
+    frame, right = fitted.model.data.frame, fitted.model.formula.split("~")[1]
+    assert formulaic.Formula(right).required_variables == {"a", "x", "g"}
     shifted = frame.assign(x=frame.x + 1)[::7]
     np.testing.assert_allclose(patsy.dmatrix(right, shifted) @ fitted.params.to_numpy(), fitted.predict(shifted))
 

@@ -45,7 +45,8 @@ def test_a_fitted_estimator_keeps_no_rows():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(30_000, 3))
     model = PLMRegressor().fit(X, np.sin(2 * X[:, 0]) + X[:, 1] + rng.normal(size=len(X)))
-    assert len(saved := pickle.dumps(model)) < 40_000
+    saved = pickle.dumps(model)
+    assert len(saved) < 40_000
     np.testing.assert_array_equal(pickle.loads(saved).predict(X[:5]), model.predict(X[:5]))
 
 

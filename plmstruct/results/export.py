@@ -1,5 +1,6 @@
 """The identified model, handed over to statsmodels."""
 
+import re
 import warnings
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -32,6 +33,11 @@ def _covariance(analysis: Analysis, regression: Any) -> dict[str, Any]:
     return {"cov_type": "HC3" if leverage.max() < 1 - 1e-7 else "HC1"}
 
 
+def _with_visible_variables(formula: str) -> str:
+    """The same formula. marginaleffects finds a model's variables with formulaic, which overlooks those in ``bs()``."""
+    return re.sub(r"""((['"])(\\.|(?!\2)[^\\])*\2)|\bbs\(""", lambda found: found[1] or "bs.__call__(", formula)
+
+
 class Exporting:
     _analysis: Analysis
 
@@ -46,9 +52,9 @@ class Exporting:
                 f"In the ordinary formula, the slope of {', '.join(far)} is more than a standard error from ours: it "
                 "depends on the smoothing, or on controls that one regression cannot give to that slope alone."
             )
-        if found.precomputed:
+        if names := ", ".join(dict.fromkeys(found.precomputed)):
             warn(
-                f"statsmodels cannot compute {', '.join(dict.fromkeys(found.precomputed))}, so the formula takes it as a column of "
+                f"statsmodels cannot compute {names}, so the formula takes it as a column of "
                 "to_statsmodels().model.data.frame. It will not follow changes in the variables behind it."
             )
         return found
@@ -77,6 +83,7 @@ class Exporting:
             regression = (
                 OLS.from_formula(*arguments) if weights is None else WLS.from_formula(*arguments, weights=weights)
             )
+        regression.formula = _with_visible_variables(self.formula)
         covariance = {} if "cov_type" in options else _covariance(self._analysis, regression)
         with warnings.catch_warnings():
             warnings.filterwarnings(

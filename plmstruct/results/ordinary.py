@@ -119,10 +119,10 @@ class _Builder:
         lines = dict(zip(variable.labels, model.basis.lines(v, v in model.verdict.options.held)))
         kept = {label: column for label, column in lines.items() if column in model.fit.fixed}
         is_linear, code = v not in model.verdict.nonlinear, self.spelling.code(v) if kept else ""
-        if variable.levels and kept and kept == lines:
-            if self._add_factor(code, variable.linear_columns(model.design.values[v]), variable.levels[0]):
-                self.places |= {label: start + j for j, label in enumerate(lines) if is_linear}
-                return
+        whole = variable.linear_columns(model.design.values[v])
+        if variable.levels and kept and kept == lines and self._add_factor(code, whole, variable.levels[0]):
+            self.places |= {label: start + j for j, label in enumerate(lines) if is_linear}
+            return
         for label, column in kept.items():
             factors = self.splines.of_column(column) if variable.levels else (self.spelling.number(code),)
             if self._add_product(factors, needed=is_linear) and is_linear:
@@ -171,12 +171,12 @@ class _Builder:
                 self._add_lines(v)
         self._add_columns(c for v in verdict.order for c in model.basis.far_levels(v) if c in fit.fixed)
         for kind in ("curve", "index"):
-            self._add_either(choice for key in fit.terms if key.kind == kind for choice in self.splines.curve(key))
+            self._add_either(self.splines.curve(key) for key in fit.terms if key.kind == kind)
         for v in sorted(verdict.nonlinear):  # a member of an index has no curve to hold its line
             if model.basis.can_curve(v):
                 self._add_lines(v)
         for key, term in fit.terms.items():
-            self._add_columns(() if key.kind in ("curve", "index", "product") else term.columns)
+            self._add_columns(() if key.kind in ("curve", "band", "index", "product") else term.columns)
         self._add_either(self.splines.products())
         self._add_controls()
         first = [self.spelling.factor(self.spelling.absorbed(j))[0] for j in self.absorbed[:1]]

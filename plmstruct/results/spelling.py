@@ -4,6 +4,7 @@ A formula is Python code. Column names and labels enter it only as plain identif
 """
 
 import ast
+import itertools
 import keyword
 import re
 import unicodedata
@@ -70,8 +71,8 @@ def _translated(text: str) -> str:
 
 def b_spline(code: str, knots: list[float], degree: int, low: float, high: float) -> str:
     """Constant beyond its bounds, where patsy's own would raise an error."""
-    bounds = f"lower_bound={low}, upper_bound={high}"
-    return f"bs({code}.clip({low}, {high}), knots={knots}{f', degree={degree}' * (degree != 3)}, {bounds})"
+    held = f"{code}.clip({low}, {high})" if re.match(r"\w+$|Q\(", code) else f"np.clip({code}, {low}, {high})"
+    return f"bs({held}, knots={knots}{f', degree={degree}' * (degree != 3)}, lower_bound={low}, upper_bound={high})"
 
 
 def _with_knots(code: str, expression: Expression) -> Iterator[str]:
@@ -93,9 +94,18 @@ def _polynomials(code: str, x: Floats, values: Floats) -> Iterator[str]:
     """The polynomials in x that come nearest the values, by degree."""
     for degree in range(1, min(_MOST_POWER + 1, len(np.unique(x)))):
         unit = np.polynomial.polynomial.polyfit((x - x.mean()) / x.std(), values, degree)
-        constant, *rest = (unit / x.std() ** np.arange(degree + 1)).tolist()
-        powers = (f"{b:.12g} * {minus(code, float(f'{x.mean():.15g}'))} ** {j}" for j, b in enumerate(rest, 1))
-        yield f"({constant:.12g} + {' + '.join(powers)})"
+        constant, *rest = (
+            np.where(np.abs(unit) > 1e-12 * np.ptp(values), unit, 0) / x.std() ** np.arange(degree + 1)
+        ).tolist()
+        centred = minus(code, float(f"{x.mean():.12g}"))
+        powers = (f"{b:+.12g} * {centred}{f' ** {j}' * (j > 1)}" for j, b in enumerate(rest, 1) if b)
+        yield f"({constant:.12g} {' '.join(powers)})"
+
+
+def _as_used(column: pd.Series) -> pd.Series:
+    """Labels as a category with no empty level, which would be a column of zeros. marginaleffects refuses text."""
+    is_text = pd.api.types.infer_dtype(column) in ("string", "categorical")
+    return column.astype("category").cat.remove_unused_categories() if is_text else column
 
 
 class Spelling:
@@ -104,17 +114,15 @@ class Spelling:
     def __init__(self, design: Design, source: Source) -> None:
         self.design, self.source = design, source
         self.expansion = source.expand if isinstance(source.expand, Expansion) else None
-        self.table = (
-            pd.DataFrame(index=source.index[source.kept]) if source.table is None else source.table[source.kept]
-        )
-        self.table = self.table.copy(deep=False)
         self.precomputed: list[str] = []  # factors of the user's formula that have become columns of the table
         self._codes: dict[int, str] = {}
-        for name, column in self.table.select_dtypes("category").items():
-            self.table[name] = column.cat.remove_unused_categories()
+        given = {} if source.table is None else dict(source.table[source.kept].items())
+        inputs = set(itertools.chain(*source.inputs.values()))
+        columns = {name: (_as_used(x) if name in inputs else x).array for name, x in given.items()}
         for variable, values in zip(design.variables, design.values):
-            if source.table is None or variable.name in source.table:
-                self.table[variable.name] = variable.decode(values)
+            if source.table is None or variable.name in given:
+                columns[variable.name] = variable.decode(values)
+        self.table = pd.DataFrame(columns, source.index[source.kept])
 
     def evaluate(self, code: str, rows: Any = slice(None)) -> Any:
         table = self.table.iloc[rows]
@@ -136,7 +144,7 @@ class Spelling:
         return f"np.array({bare})" if "I" in self.table else f"I({bare})"
 
     def factor(self, code: str, reference: Any = None) -> tuple[str, Ints, int]:
-        """The code as a categorical factor of the formula, each row's level with the reference as 0, and their number."""
+        """The code as a categorical factor, each row's level (0 is the reference), and their count."""
         read = pd.Categorical(self.evaluate(code))
         levels, first = read.categories.tolist(), 0
         if "C" in self.table:
@@ -151,8 +159,7 @@ class Spelling:
         """The code of a column with these values: that of this name if it has them, or else a new one."""
         while name in self.table and not np.array_equal(self.table[name].to_numpy(), np.asarray(values)):
             name += "_"
-        if name not in self.table:
-            self.table[name] = values
+        self.table[name] = values
         return quoted(name)
 
     def _spellings(self, name: str, variable: Variable, values: Floats) -> list[str]:
@@ -235,7 +242,7 @@ class Spelling:
         if isinstance(labels.name, tuple):  # a combination of columns or index levels
             parts = [self.column(name, self.source.column(name, "absorb").array) for name in labels.name]
             return "(" + " + ':' + ".join(f"{part}.astype(str)" for part in parts) + ")"
-        values = labels.cat.remove_unused_categories() if labels.dtype == "category" else labels
-        if values.nunique() != len(np.unique(codes := read_labels(labels, "absorb"))):  # they are read without spaces
-            values = pd.Series(codes.astype(int))
-        return self.column(labels.name if isinstance(labels.name, str) else f"absorb{j + 1}", values.array)
+        name = labels.name if isinstance(labels.name, str) else f"absorb{j + 1}"
+        if labels.nunique() != len(np.unique(codes := read_labels(labels, "absorb"))):  # they are read without spaces
+            labels = pd.Series(codes.astype(int))
+        return self.column(name, _as_used(labels).array)

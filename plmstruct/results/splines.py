@@ -11,7 +11,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from plmstruct.arrays import Floats
-from plmstruct.basis.functions import Column
+from plmstruct.basis.functions import Column, as_array
 from plmstruct.basis.terms import Key
 from plmstruct.discovery.index import turned_loadings
 from plmstruct.inference.model import Model
@@ -113,17 +113,25 @@ class Splines:
         knots = self._knots(v, np.linspace(0, 1, max(size - 1, 2))[1:-1])
         return b_spline(self._code(v), knots, min(size, 3), *self._bounds(v))
 
-    def curve(self, key: Key) -> list[tuple[Factors, list[Factors]]]:
+    def _size(self, key: Key) -> int:
+        fit = self.model.loose
+        edf, band = fit.edf[fit.spans[key]], key._replace(kind="band")
+        size = min(math.ceil(_COLUMNS_PER_EDF * edf.sum()) + 2, len(edf) + 3)
+        if band in fit.terms:  # a fast wave has few degrees of freedom, but needs a knot for each turn
+            used = as_array(fit.terms[band].columns)[fit.edf[fit.spans[band]] > 0.5, 0]
+            size = max(size, math.ceil(_COLUMNS_PER_EDF * self.basis.arrays()[2][used, 2].max(initial=0)))
+        return size
+
+    def curve(self, key: Key) -> tuple[Factors, list[Factors]]:
         """A curve's or an index's spline, and the single columns to try if it is collinear with other terms."""
-        v, fit = int(key.at) if key.kind == "index" else key.variables[0], self.model.loose
-        size = min(math.ceil(_COLUMNS_PER_EDF * fit.edf[fit.spans[key]].sum()) + 2, len(fit.terms[key].columns) + 3)
-        return [((self.spline(v, size),), [(self.spelling.number(self._power(v, d + 1)),) for d in range(size)])]
+        v, size = int(key.at) if key.kind == "index" else key.variables[0], self._size(key)
+        return (self.spline(v, size),), [(self.spelling.number(self._power(v, d + 1)),) for d in range(size)]
 
     def _levels(self, v: int) -> list[str]:
         return [self.of_column(column)[0] for column in self.basis.lines(v)]
 
     def products(self) -> Iterator[tuple[Factors, list[Factors]]]:
-        """Likewise for each product and those inside it, which a tensor spline needs; one for each level of a factor."""
+        """Likewise for each product and those inside it, which a tensor spline needs, by the levels of factors."""
         fit, sizes = self.model.loose, dict[tuple[int, ...], int]()
         for key in (key for key in fit.terms if key.kind == "product"):
             curved = [v for v in key.variables if self.basis.can_curve(v)]
