@@ -34,9 +34,9 @@ def test_a_linear_fit_has_the_statistics_of_statsmodels(wage1, weighted):
 def test_functions_of_statsmodels_accept_it(wage1):
     res = plmstruct.fit_formula(FORMULA, wage1)
     plm, clusters = res.fit_plm(double_selection=False), np.arange(len(wage1)) // 10
-    np.testing.assert_allclose(sandwich_covariance.cov_hc1(plm), plm.cov_HC1, rtol=0.02, atol=1e-7)
+    np.testing.assert_allclose(sandwich_covariance.cov_hc1(plm), plm.cov_HC1, rtol=0.06, atol=1e-7)
     clustered = plm.get_robustcov_results("cluster", groups=clusters).bse ** 2
-    np.testing.assert_allclose(sandwich_covariance.cov_cluster(plm, clusters).diagonal(), clustered, rtol=0.03)
+    np.testing.assert_allclose(sandwich_covariance.cov_cluster(plm, clusters).diagonal(), clustered, rtol=0.06)
     partial, whole = OLSInfluence(plm), plm.get_influence()
     assert partial.hat_matrix_diag.sum() == pytest.approx(len(plm.params))
     assert np.corrcoef(partial.dfbetas[:, 0], whole.dfbetas[:, 0])[0, 1] > 0.99

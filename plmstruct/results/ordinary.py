@@ -1,13 +1,12 @@
 """The identified model and its controls as one unpenalised regression of full rank."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.linalg import solve_triangular
 
 from plmstruct.arrays import Floats
 from plmstruct.basis.functions import Column
@@ -16,38 +15,40 @@ from plmstruct.inference.analysis import Analysis
 from plmstruct.results.spelling import Spelling, equals
 from plmstruct.results.splines import Factors, Splines
 
-_NEW = 1e-4  # share of a column's length that the terms before it must leave
-_LEAST_LENGTH = 10.0  # that it is taken to have: a corner of a tensor spline may barely touch the data
+_NEW, _NEEDED = 3e-5, 1e-9  # the least singular value that a stand-in may bring, and a column that the fit has kept
+_LEAST_LENGTH = 10.0  # that a stand-in is taken to have
 _ROWS_PER_COLUMN = 2  # at least, where the columns are stand-ins
+_NEAR = 0.5  # standard errors from our slopes; farther off, the columns of the controls are tried one by one
 _BRACKETED = 100  # terms; patsy's parser recurses once for each term of a sum
 
 
 @dataclass(frozen=True)
 class _Regression:
-    """Terms with their columns as Q R. Each block of Q is columns by rows, and each block of R has its columns."""
+    """Terms whose columns, each over its length, are Q R. Q is kept in blocks, columns by rows."""
 
     terms: tuple[str, ...] = ()
     q: tuple[Floats, ...] = ()
-    r: tuple[Floats, ...] = ()
+    inverse: Floats = field(default_factory=lambda: np.empty((0, 0)))  # of R
+    lengths: Floats = field(default_factory=lambda: np.empty(0))
 
     @property
     def width(self) -> int:
-        return sum(map(len, self.q))
+        return len(self.lengths)
 
-    def plus(self, term: str, columns: Floats, floor: Floats) -> "_Regression | None":
-        """None if less than ``floor`` is new of some column."""
-        above = [np.empty((0, len(columns)))]
+    def plus(self, term: str, columns: Floats, lengths: Floats, least: float) -> "_Regression | None":
+        """None if the columns bring a singular value below about ``least``."""
+        above, columns = [np.empty((0, len(columns)))], columns / lengths[:, None]
         for block in self.q:
             above.append(block @ columns.T)
             columns = columns - above[-1].T @ block
         q, r = np.linalg.qr(columns.T)
-        if len(r) < len(columns) or not (np.abs(r.diagonal()) > floor).all():
+        if len(r) < len(columns) or not (np.abs(r.diagonal()) > least).all():
             return None
-        return _Regression((*self.terms, term), (*self.q, q.T.copy()), (*self.r, np.vstack([*above, r])))
-
-    def coefficients(self, y: Floats) -> Floats:
-        r = np.hstack([np.pad(block, ((0, self.width - len(block)), (0, 0))) for block in self.r])
-        return solve_triangular(r, np.concatenate([block @ y for block in self.q]))
+        added = np.vstack([-self.inverse @ np.vstack(above), np.eye(len(r))]) @ np.linalg.inv(r)
+        if least * np.linalg.norm(added, axis=0).max() > 1:
+            return None
+        inverse = np.hstack([np.pad(self.inverse, ((0, len(r)), (0, 0))), added])
+        return _Regression((*self.terms, term), (*self.q, q.T.copy()), inverse, np.append(self.lengths, lengths))
 
 
 @dataclass(frozen=True)
@@ -73,9 +74,10 @@ class _Builder:
     def _add(self, term: str, columns: Floats, needed: bool = False) -> bool:
         """Unless the fit has shown that they are ``needed``, the columns are stand-ins, with values of order one."""
         within, roots = np.array([self.sample.within(column) for column in columns]), self.sample.roots
-        floor = 1e-10 * np.linalg.norm(columns * roots, axis=1)
-        floor += 0 if needed else _NEW * np.linalg.norm(within, axis=1).clip(_LEAST_LENGTH * roots.mean())
-        larger = self.regression.plus(term, within, floor)
+        # What absorbing leaves of a constant column is rounding, and a spline's corner may barely touch the data.
+        floor = 1e-6 * np.linalg.norm(columns * roots, axis=1) + (0 if needed else _LEAST_LENGTH * roots.mean())
+        lengths = np.maximum(np.linalg.norm(within, axis=1), floor)
+        larger = self.regression.plus(term, within, lengths, _NEEDED if needed else _NEW)
         self.regression = larger or self.regression
         return larger is not None
 
@@ -128,18 +130,23 @@ class _Builder:
             if self._add_product(factors, needed=is_linear) and is_linear:
                 self.places[label] = self.regression.width - 1
 
-    def gaps(self) -> dict[str, float]:
-        """Under a link, after one step from our fit."""
-        ours, unit = self.analysis.slopes, self.model.fit.sample.unit
-        found = unit * self.regression.coefficients(self.sample.target) if self.places else np.empty(0)
-        return {
-            label: (found[self.places[label]] - value) / (error + 1e-6 * abs(value) + 1e-12 * unit)
-            for label, value, error in zip(ours.labels, ours.values, ours.errors)
-            if label in self.places
-        }
+    def comparison(self) -> pd.DataFrame:
+        """Each slope's gap from ours and its classical error, in our standard errors; under a link, after one step."""
+        ours, fit, found = self.analysis.slopes, self.model.fit, self.regression
+        at = [j for j, label in enumerate(ours.labels) if label in self.places]
+        labels, unit = [ours.labels[j] for j in at], fit.sample.unit
+        own = np.array([self.places[label] for label in labels], dtype=int)
+        rows = unit * found.inverse[own] / found.lengths[own, None]
+        gaps = rows @ np.concatenate([[], *(block @ self.sample.target for block in found.q)]) - ours.values[at]
+        errors = ours.errors[at] + 1e-6 * np.abs(ours.values[at]) + 1e-12 * unit  # an exact fit has none
+        return pd.DataFrame(
+            {"gap": gaps / errors, "error": np.linalg.norm(rows, axis=1) * fit.scale**0.5 / errors}, labels
+        )
 
     def _distance(self) -> float:
-        return sum(gap**4 for gap in self.gaps().values())  # the worst counts most
+        """The worst slope counts most. One that a control has left to chance is far from ours wherever it lands."""
+        found = self.comparison()
+        return float((found.gap**4 + (found.error - 1).clip(0) ** 4).sum())
 
     def _add_controls(self) -> None:
         """Each slope has controls of its own, and one slope's may rebuild another's variable.
@@ -153,7 +160,9 @@ class _Builder:
         owners = {slope.variable for slope in self.model.slopes if slope.label in self.places}
         waiting = list(dict.fromkeys(tuple(c) for v in sorted(owners) for c in controls.get(v, {}).values()))
         distance = self._distance() if waiting else 0.0
-        for columns in waiting * 2:
+        for columns in [*waiting, *waiting, *((column,) for whole in waiting for column in whole)]:
+            if len(columns) == 1 and columns not in waiting and distance < _NEAR**4:
+                break
             before = self.regression, self._tried.copy()
             self._add_columns(columns)
             if (after := self._distance()) < distance:
@@ -204,5 +213,8 @@ def ordinary_model(analysis: Analysis) -> Ordinary:
     elif model.design.offset is not None:
         spelling.offset()
     return Ordinary(
-        f"{spelling.number(response)} ~ {_sum(terms)}", spelling.table, builder.gaps(), spelling.precomputed
+        f"{spelling.number(response)} ~ {_sum(terms)}",
+        spelling.table,
+        builder.comparison().gap.to_dict(),
+        spelling.precomputed,
     )

@@ -11,11 +11,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from plmstruct.arrays import Floats
-from plmstruct.basis.functions import Column, as_array
+from plmstruct.basis.functions import END_BENDS, Column, as_array
 from plmstruct.basis.terms import Key
 from plmstruct.discovery.index import turned_loadings
 from plmstruct.inference.model import Model
-from plmstruct.kernels.columns import INTERVAL, SQUARE, TABLE, WAVE, warp
+from plmstruct.kernels.columns import INTERVAL, LOG, SQUARE, TABLE, WAVE, warp
 from plmstruct.results.spelling import Spelling, b_spline, equals, literal, minus
 
 Factors = tuple[str, ...]
@@ -101,7 +101,11 @@ class Splines:
             return f"np.{'sin' if b else 'cos'}(2 * np.pi * {self._code(v)} / {period:.12g})"
         if self.basis.is_factor[v]:
             return minus(f"(1 * {self._indicator(v, 1, 1)})", round(margin.centre, 4))
-        return self._power(v, int(a) if kind == TABLE else 2 if kind == SQUARE else 1)
+        if kind == LOG:
+            return f"np.log((1 - {self._standardised(v)} / {a:.4g}).clip({b:.4g}, None))"
+        if kind == TABLE:
+            return self._power(v, 2 + END_BENDS.index(a) if a in END_BENDS else int(a))
+        return self._power(v, 2 if kind == SQUARE else 1)
 
     def of_column(self, column: Column) -> Factors:
         """A single column of the same kind and degrees."""
@@ -114,9 +118,9 @@ class Splines:
         return b_spline(self._code(v), knots, min(size, 3), *self._bounds(v))
 
     def _size(self, key: Key) -> int:
-        fit = self.model.loose
+        fit = self.model.fit
         edf, band = fit.edf[fit.spans[key]], key._replace(kind="band")
-        size = min(math.ceil(_COLUMNS_PER_EDF * edf.sum()) + 2, len(edf) + 3)
+        size = math.ceil(_COLUMNS_PER_EDF * edf.sum()) + 3
         if band in fit.terms:  # a fast wave has few degrees of freedom, but needs a knot for each turn
             used = as_array(fit.terms[band].columns)[fit.edf[fit.spans[band]] > 0.5, 0]
             size = max(size, math.ceil(_COLUMNS_PER_EDF * self.basis.arrays()[2][used, 2].max(initial=0)))
@@ -132,7 +136,7 @@ class Splines:
 
     def products(self) -> Iterator[tuple[Factors, list[Factors]]]:
         """Likewise for each product and those inside it, which a tensor spline needs, by the levels of factors."""
-        fit, sizes = self.model.loose, dict[tuple[int, ...], int]()
+        fit, sizes = self.model.fit, dict[tuple[int, ...], int]()
         for key in (key for key in fit.terms if key.kind == "product"):
             curved = [v for v in key.variables if self.basis.can_curve(v)]
             cells = math.prod(len(self.basis.lines(v)) for v in key.variables)
