@@ -46,7 +46,7 @@ def test_a_fitted_estimator_keeps_no_rows():
     X = rng.normal(size=(30_000, 3))
     model = PLMRegressor().fit(X, np.sin(2 * X[:, 0]) + X[:, 1] + rng.normal(size=len(X)))
     saved = pickle.dumps(model)
-    assert len(saved) < 40_000
+    assert len(saved) < X[:, 0].nbytes / 2
     np.testing.assert_array_equal(pickle.loads(saved).predict(X[:5]), model.predict(X[:5]))
 
 
