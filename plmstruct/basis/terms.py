@@ -21,6 +21,7 @@ _DECAYS = np.array([[1.25], [3.0]])
 _CURVE_DEGREES = (2, 3, 5, 10, 20, 44, MAX_DEGREE)  # the highest at each resolution
 _PRODUCT_RADII = (0, 6, 16, 39, 88, 200, 400)  # likewise, of the sum of d^2 - 1
 BAND_DEGREES = _CURVE_DEGREES[3:]  # of fast waves that have variances of their own
+_LIGHT_TAILS = 0.65  # tameness
 _HARMONICS = (1, 3, 6, 12)
 MOST_COLUMNS = 400  # in one term
 JUMPS = ("step", "point", "heaps", "far")  # kinds of term that have no derivative
@@ -63,14 +64,14 @@ def _curve(basis: Basis, v: int) -> Iterator[Band]:
         if resolution == 2:
             band += [(column_of(f), 1.0) for f in basis.logarithm(v)]
         if resolution == 3 and band:
-            band += [(column_of(basis.mode(v, row)), 1.0) for row in END_BENDS]
+            band += [(column_of(basis.mode(v, row)), r) for row, r in zip(END_BENDS, (1.0, 1.0, 4.0, 4.0))]
         yield band
         reached = degree
 
 
 @functools.cache
 def _degrees(order: int, resolution: int) -> list[tuple[int, ...]]:
-    inner, outer = _PRODUCT_RADII[resolution - 1] if resolution else -1, _PRODUCT_RADII[resolution]
+    inner, outer = _PRODUCT_RADII[resolution - 1 : resolution + 1]
     every = itertools.product(range(1, math.isqrt(outer + 1) + 1), repeat=order)
     radii = ((sum(d * d - 1 for d in degrees), degrees) for degrees in every)
     return [degrees for radius, degrees in sorted(radii) if inner < radius <= outer]
@@ -81,13 +82,23 @@ def _product(basis: Basis, variables: tuple[int, ...]) -> Iterator[Band]:
     others = [basis.of_degree(v, 1) for v in variables if v not in curved]
     if math.prod(map(len, others)) > MOST_COLUMNS:
         return
-    for resolution in range(len(_PRODUCT_RADII) if curved else 1):
-        # The product of the values themselves is the commonest interaction, and modes reach it only slowly.
-        factors = [([[basis.tame_line(v)] for v in curved], 1.0)] if resolution == 1 else []
+
+    def band(own: list[list[int]], r: float) -> Band:
+        return [(column_of(*functions), r) for functions in itertools.product(*own, *others)]
+
+    # The product of the values themselves is the commonest interaction, unless a long tail would then carry it.
+    is_light = all(basis.tameness(v) > _LIGHT_TAILS for v in curved)
+    ranks = band([basis.of_degree(v, 1) for v in curved], 3.0 if is_light and curved else 1.0)
+    lines = band([[basis.tame_line(v)] for v in curved], 1.0)
+    # Ranks make the more robust test, but a factor's many levels cannot afford both.
+    first, second = (lines, ranks) if is_light and len(lines) > 1 else (ranks, lines)
+    yield first
+    for resolution in range(1, len(_PRODUCT_RADII) if curved else 0):
+        found = second if resolution == 1 else []
         for degrees in _degrees(len(curved), resolution):
             r = (sum(d * d for d in degrees) + len(others)) / len(variables)
-            factors.append(([basis.of_degree(v, d) for v, d in zip(curved, degrees)], r))
-        yield [(column_of(*functions), r) for own, r in factors for functions in itertools.product(*own, *others)]
+            found = found + band([basis.of_degree(v, d) for v, d in zip(curved, degrees)], r)
+        yield found
 
 
 def _season(basis: Basis, v: int, period: float) -> Iterator[Band]:

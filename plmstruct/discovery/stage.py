@@ -26,7 +26,6 @@ from plmstruct.hessian.selection import Selection
 METHODS = ("adaptive", "direct")
 _WILD_ROWS = 4
 _FINAL_STEPS = 15
-_PERFECT = 0.05  # the greatest residual of a probability
 
 
 @dataclass(frozen=True)
@@ -97,7 +96,7 @@ def linear_fit(design: Design, basis: Basis, regressors: list[int], options: Opt
     if fit.total <= 1e-20 * design.n:
         raise ValueError("y is constant within the groups of absorb: there is nothing left to explain.")
     fit = family.settle(fit, ROUGHLY)[0]
-    if family.is_binomial and np.abs(design.y - family.mean(predictor_of(fit))).max() < _PERFECT:
+    if family.is_binomial and np.array_equal(design.y, predictor_of(fit) > 0):
         sizes = np.abs(fit.coefficients) * np.ptp(basis.evaluate(design.values, as_array(fixed)), axis=1)
         leading = np.unique(basis.variables_of(as_array(fixed))[sizes > sizes.max() / 3, 0])
         names = ", ".join(design.names[v] for v in leading)

@@ -67,7 +67,11 @@ class Study:
         self, variables: Sequence[int], groups: Groups | None = None, on_link: bool = False
     ) -> AverageEffects:
         targets, rows = average_targets(self.model, variables, groups, on_link)
-        return AverageEffects(self.estimate(targets), is_estimable(self.model.fit, targets.functionals), rows)
+        return AverageEffects(
+            self.estimate(targets, loose=self.model.rough if self.double_selection else None),
+            is_estimable(self.model.fit, targets.functionals),
+            rows,
+        )
 
     @cached_property
     def nonlinear_effects(self) -> AverageEffects:
@@ -89,9 +93,8 @@ class Study:
         # The information comes from the fitted curve, which overstates the true one by the noise that it has fitted.
         explained = (fit.without([key]).deviance - fit.deviance) / fit.scale
         functionals /= max(1 - fit.term_edf(key) / explained, 0.5)
-        return self.estimate(
-            Targets([self.model.design.names[v] for v in own], np.full(len(own), -1), values, functionals)
-        ), scales
+        found = self.estimate(Targets([self.model.design.names[v] for v in own], np.full(len(own), -1), values, functionals))
+        return replace(found, values=values), scales
 
     @cached_property
     def arms(self) -> Arms:
