@@ -16,6 +16,7 @@ from plmstruct.discovery.direct import fit_support, select_entries
 from plmstruct.discovery.index import add_indices, turn_indices
 from plmstruct.discovery.roles import Options, derived_variables, fixed_columns
 from plmstruct.discovery.search import Search, extend, with_steps_placed
+from plmstruct.errors import TooLittleInformation
 from plmstruct.fitting.families import EXACTLY, ROUGHLY, predictor_of
 from plmstruct.fitting.reml import Fit, fit_model
 from plmstruct.fitting.resolution import PILOT_ROWS, refine, with_curves, with_headroom
@@ -88,7 +89,7 @@ def linear_fit(design: Design, basis: Basis, regressors: list[int], options: Opt
     sample, fixed = family.sample(design, basis), fixed_columns(basis, regressors, options)
     fit = fit_model(sample, fixed, known_scale=family.known_scale(design))
     if fit.df - len(options.forced) < 3:
-        raise ValueError(
+        raise TooLittleInformation(
             f"Too few rows: {design.n:,} rows leave {fit.df:.0f} degrees of freedom after {fit.edf.sum():.0f} columns "
             f"and {sample.absorbed:,} absorbed effects."
         )
@@ -99,7 +100,7 @@ def linear_fit(design: Design, basis: Basis, regressors: list[int], options: Opt
         sizes = np.abs(fit.coefficients) * np.ptp(basis.evaluate(design.values, as_array(fixed)), axis=1)
         leading = np.unique(basis.variables_of(as_array(fixed))[sizes > sizes.max() / 3, 0])
         names = ", ".join(design.names[v] for v in leading)
-        raise ValueError(
+        raise TooLittleInformation(
             f"Complete separation: {names} predict(s) the response perfectly, so no slope is finite. Drop it."
         )
     return fit
@@ -158,6 +159,7 @@ def discover(
     nuisance = tuple(
         v for v in sorted(options.held - options.omitted) if basis.can_curve(v) and not relations.relatives(v)
     )
+    nuisance = () if options.held_are_terms else nuisance
     search = Search(
         options.family, candidates, options.forced & set(candidates), options.treatment, options.seed, nuisance
     )
