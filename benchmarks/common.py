@@ -28,13 +28,14 @@ def seeds(count):
     return range(FIRST_SEED, FIRST_SEED + count)
 
 
-def run_r(script, options, frames):
+def run_r(script, options, frames, **environment):
     """One parsed line of output for each frame."""
     with tempfile.TemporaryDirectory() as folder:
         files = [f"{folder}/{j}.csv" for j in range(len(frames))]
         for frame, file in zip(frames, files):
             frame.to_csv(file, index=False)
-        done = subprocess.run(["Rscript", HERE / script, *options, *files], capture_output=True, text=True, check=True)
+        command = ["Rscript", HERE / script, *options, *files]
+        done = subprocess.run(command, capture_output=True, text=True, check=True, env=os.environ | environment)
     return [json.loads(line) for line in done.stdout.splitlines()]
 
 

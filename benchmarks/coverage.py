@@ -27,7 +27,7 @@ def average_derivatives(name):
 
 def covered(plm, truth):
     """Where a variable was called nonlinear, its average effect stands in for its slope."""
-    limits = pd.concat([plm.conf_int(), plm.average_effects()[["ci_lower", "ci_upper"]].set_axis([0, 1], axis=1)])
+    limits = plm.effects.conf_int()
     return [bool(limits.loc[name, 0] <= value <= limits.loc[name, 1]) for name, value in truth.items()]
 
 

@@ -1,9 +1,17 @@
-"""Random regressions with index terms: margins, correlations, loadings and shapes are all drawn."""
+"""Random regressions with index terms: margins, correlations, loadings and shapes are all drawn.
+
+python -m benchmarks.index_problems [draws]
+"""
+
+import sys
 
 import numpy as np
 import pandas as pd
 
+from benchmarks.common import print_table, run_all, seeds
+from benchmarks.coverage import covered
 from benchmarks.random_problems import MARGINS, beyond
+from benchmarks.recovery import ABLATIONS, fit_with, percent
 from benchmarks.scenarios import Sample
 
 SHAPES = [
@@ -39,3 +47,32 @@ def draw_index(seed, kind="one", n=1000):
     pairs = frozenset(frozenset((a, b)) for block in blocks for a in block for b in block if a < b)
     y = pd.Series(mean + rng.standard_normal(n), name="y")
     return Sample(X, y, mean, frozenset(X.columns) - set(free), slopes, pairs), loadings
+
+
+def measure(kind, method, seed):
+    sample, truths = draw_index(seed, kind)
+    res, hits = fit_with(ABLATIONS[method], sample), []
+    for table in res.indices:
+        for truth in (truth[table.index] for truth in truths if set(truth.index) == set(table.index)):
+            hits += list((truth * np.sign(truth @ table.loading)).between(table.ci_lower, table.ci_upper))
+    shares = (
+        set(res.nonlinear) == sample.nonlinear,
+        len(res.indices) == len(truths),
+        np.mean(covered(res, sample.coef) or np.nan),
+    )
+    return *shares, np.mean(hits or np.nan), np.mean((res.predict() - sample.mean) ** 2)
+
+
+def main(draws=200):
+    rows = []
+    for kind, label in {"one": "One index", "two": "Two indices", "beside": "An index, a curve and a pair"}.items():
+        for method in ("default", "no pairwise loss"):
+            *shares, error = pd.DataFrame(run_all(measure, [(kind, method, seed) for seed in seeds(int(draws))])).mean()
+            rows.append([label, method, *map(percent, shares), f"{error:.3f}"])
+    print_table(
+        ["Problem", "Method", "Exact set", "All indices", "Slopes covered", "Loadings covered", "Squared error"], rows
+    )
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

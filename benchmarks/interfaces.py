@@ -11,6 +11,7 @@ from matplotlib import pyplot
 import plmstruct
 from benchmarks.common import FIRST_SEED, print_table, seconds
 from benchmarks.scenarios import draw
+from plmstruct.sklearn import PLMRegressor
 
 SIZES = (1_000, 200_000)
 
@@ -25,6 +26,8 @@ def timings(n):
     X, y, firm, year = sample.X, sample.y, rng.integers(n // 10, size=n), rng.integers(12, size=n)
     table, array, frame = X.assign(y=y), X.to_numpy(), pl.from_pandas(X)
     with_factors = X.assign(region=rng.choice(list("abcde"), n), state=rng.choice([f"s{j}" for j in range(50)], n))
+    counts, instrument = rng.poisson(np.exp(y / 3)), rng.standard_normal(n)
+    treated = X.assign(d=1 * (X.x2 + instrument + rng.standard_normal(n) > 0.5))
     fit, res = plmstruct.fit, plmstruct.fit(X, y)
     work = {
         "`fit`, pandas": lambda: fit(X, y).bse,
@@ -35,6 +38,13 @@ def timings(n):
         "with `weights`": lambda: fit(X, y, weights=year + 1).bse,
         "with `groups`": lambda: fit(X, y, groups=firm).bse,
         "with `absorb`, two factors": lambda: fit(X, y, absorb=[firm, year]).bse,
+        "with `time`": lambda: fit(X, y, time=np.arange(n)).bse,
+        '`family="logit"`': lambda: fit(X, y > y.median(), family="logit").bse,
+        '`family="poisson"`': lambda: fit(X, counts, family="poisson").bse,
+        "`treatment`, with its effects": lambda: fit(treated, y, treatment="d").treatment_effects(),
+        "`instruments`": lambda: fit(treated, y, treatment="d", instruments=instrument).conf_int(),
+        "`check_formula`": lambda: plmstruct.check_formula("y ~ .", table).pvalue,
+        "`PLMRegressor`, with `predict`": lambda: PLMRegressor().fit(X, y).predict(X),
         '`method="direct"`': lambda: fit(X, y, method="direct").bse,
         "`learn_hessian`": lambda: plmstruct.learn_hessian(X, y),
         "`fit_plm`, nonrobust": lambda: res.fit_plm("nonrobust"),
@@ -44,6 +54,9 @@ def timings(n):
         "`fit_plm`, HAC": lambda: res.fit_plm("HAC", {"maxlags": 5}),
         "`average_effects`": lambda: res.average_effects(),
         "`summary`, after that": lambda: str(res.summary()),
+        "`partial_effect`, uniform": lambda: res.partial_effect("x2", uniform=True),
+        "`effects`": lambda: res.effects,
+        "`to_statsmodels`": lambda: res.to_statsmodels(),
         "`predict`": lambda: res.predict(X),
         "`hessian`": lambda: res.hessian,
         "`plot`": lambda: rendered(res.plot()),

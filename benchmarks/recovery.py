@@ -1,39 +1,29 @@
 """Recovery of the structure by the default, its ablations and mgcv: python -m benchmarks.recovery [seeds]"""
 
 import sys
-from contextlib import nullcontext
+from contextlib import ExitStack
 from unittest import mock
 
 import numpy as np
 import pandas as pd
-from plmstruct.discovery.candidates import best_on_path, complete_graph
-from plmstruct.discovery.metric import add_relevant_block, relevant_blocks
-from plmstruct.sieve.growth import refine
 
 import plmstruct
 from benchmarks.common import mgcv, print_table, run_all, seeds
 from benchmarks.designs import draw_any
 from benchmarks.scenarios import SCENARIOS
-from plmstruct.discovery import adaptive
 
-
-def no_screen(search, model, refuted):
-    return *refine(search.fit(model), model), {}
-
-
-def path_in_the_metric(search, fit, model):
-    blocks = relevant_blocks(search, fit)
-    return best_on_path(search, fit, model, blocks[-1]) if blocks else model
-
-
-# Every variant ends with the confirming tests.
 ABLATIONS = {
     "default": {},
-    "screen alone": {"PROPOSERS": ()},
-    "no metric": {"PROPOSERS": (complete_graph,)},
-    "no path": {"PROPOSERS": (add_relevant_block,)},
-    "path alone": {"PROPOSERS": (path_in_the_metric,) * 2, "screen": no_screen},
+    "no pairwise loss": {"plmstruct.discovery.stage.add_indices": lambda search, fit: fit},
+    "no variance weights": {"plmstruct.discovery.stage.LogVariance.of": lambda fit, variables: None},
 }
+
+
+def fit_with(patches, sample):
+    with ExitStack() as stack:
+        for target, replacement in patches.items():
+            stack.enter_context(mock.patch(target, replacement))
+        return plmstruct.fit(sample.X, sample.y)
 
 
 def score(sample, nonlinear, interactions=None):
@@ -47,8 +37,7 @@ def run_chunk(name, chunk):
     for sample, peer in zip(samples, mgcv(samples)):
         records.append({"method": "mgcv", **score(sample, peer["nonlinear"])})
         for method, patches in ABLATIONS.items():
-            with mock.patch.multiple(adaptive, **patches) if patches else nullcontext():
-                res = plmstruct.fit(sample.X, sample.y)
+            res = fit_with(patches, sample)
             records.append({"method": method, **score(sample, res.nonlinear, res.interactions)})
     return pd.DataFrame(records).assign(name=name)
 
@@ -73,8 +62,6 @@ def main(count=40):
         "With a block of 3 to 5: exact set and interactions": graph.loc["random blocks"],
     }
     print_table(["Measure", *methods], [[label, *map(percent, row[methods])] for label, row in measures.items()])
-    rows = [[f"`{name}`", *map(percent, exact.loc[name, methods])] for name in listed]
-    print_table(["Exact set", *methods], rows)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""``fit(X, y).bse`` against mgcv's bam, on the same data in one run: python -m benchmarks.speed"""
+"""A fit with its errors and average effects against mgcv's bam, on the same data in one run: python -m benchmarks.speed"""
 
 import warnings
 
@@ -25,7 +25,7 @@ PROBLEMS = {
 
 
 def our_seconds(sample):
-    return seconds(lambda: plmstruct.fit(sample.X, sample.y).bse)
+    return seconds(lambda: ((res := plmstruct.fit(sample.X, sample.y)).bse, res.average_effects()))
 
 
 def main():

@@ -9,13 +9,13 @@ from plmstruct.data.design import read_design
 from plmstruct.data.relations import Relations
 from plmstruct.data.tables import as_frame
 from plmstruct.discovery.roles import Options
-from plmstruct.discovery.stage import discover
+from plmstruct.discovery.stage import discover, tame_rows
 from plmstruct.errors import check_choice, check_count, check_number, warn
 from plmstruct.hessian.features import KERNELS
 from plmstruct.hessian.problem import Tuning, check_size
 from plmstruct.hessian.selection import select
 from plmstruct.inference.model import identify
-from plmstruct.results.hessian import HessianResults, ModelDerivatives, SolvedDerivatives
+from plmstruct.results.hessian import Derivatives, HessianResults, ModelDerivatives, SolvedDerivatives
 from plmstruct.results.notes import warnings_of
 from plmstruct.runtime import progress_bar, serial_blas
 
@@ -95,18 +95,14 @@ def learn_hessian(
     if not varying:
         raise ValueError("Every column of X is constant.")
     with progress_bar(progress, "plmstruct: learning the Hessian"):
-        if not refit:
-            columns, owners = design.linear_columns(varying)
-            selection = select(
-                columns, owners, design.y, design.weights, None, tuning, lambda1, np.random.default_rng(seed)
+        tame, rng = tame_rows(design) if refit else design, np.random.default_rng(seed)
+        selection = select(*tame.linear_columns(varying), tame.y, tame.weights, None, tuning, lambda1, rng)
+        derivatives: Derivatives = SolvedDerivatives(design, selection)
+        if refit:
+            model = identify(
+                discover(design, Options(method="direct", selection=selection), relations=Relations()), source
             )
-            return HessianResults(
-                source, design, SolvedDerivatives(design, selection), partial(getattr, selection, "path")
-            )
-        options = Options(method="direct", seed=seed, tuning=tuning, lambda1=lambda1)
-        model = identify(discover(design, options, relations=Relations()), source)
-        for note in warnings_of(model):
-            warn(note)
-        return HessianResults(
-            source, design, ModelDerivatives.of(model), partial(getattr, model.verdict.selection, "path")
-        )
+            for note in warnings_of(model):
+                warn(note)
+            derivatives = ModelDerivatives.of(model)
+        return HessianResults(source, design, derivatives, partial(getattr, selection, "path"))

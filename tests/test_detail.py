@@ -76,4 +76,7 @@ def test_time_is_taken_from_a_date_and_survives_shuffling():
     np.testing.assert_allclose(res.bse, shuffled.bse)
     assert res.plm.cov_type == "HAC"
     named = plmstruct.fit_formula("y ~ x + z + w", case.X.assign(y=case.y), time="date")
-    assert named.bse.x > 1.3 * named.fit_plm("HC3").bse.x and plmstruct.fit(case.X, case.y, time=False).plm.cov_type == "HC3"
+    assert (
+        named.bse.x > 1.3 * named.fit_plm("HC3").bse.x
+        and plmstruct.fit(case.X, case.y, time=False).plm.cov_type == "HC3"
+    )

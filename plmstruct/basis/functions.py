@@ -13,7 +13,7 @@ from plmstruct.arrays import Floats, Ints
 from plmstruct.basis.margin import Margin
 from plmstruct.data.design import Design
 from plmstruct.kernels import columns as kernels
-from plmstruct.kernels.columns import INTERVAL, LINE, LOG, SQUARE, TABLE, VALUE
+from plmstruct.kernels.columns import INTERVAL, LINE, LOG, SQUARE, TABLE, VALUE, WAVE
 
 MAX_ORDER = 5
 MAX_DEGREE = 96
@@ -177,6 +177,10 @@ class Basis:
             self._arrays = arrays = (*arrays[:2], functions, arrays[3])
         return arrays
 
+    def is_plain(self, column: Column) -> bool:
+        """Whether it is made of lines, squares, logarithms and dummies alone."""
+        return all(self._functions[f][0] not in (TABLE, WAVE) for f in column)
+
     def variables_of(self, columns: Ints) -> Ints:
         """Columns by MAX_ORDER: the variable or index behind each function, and -1 for padding."""
         return np.where(columns > 0, self.arrays()[2][columns, 1], -1).astype(int)
@@ -186,7 +190,7 @@ class Basis:
         touched = np.zeros(len(self.margins) + 1, dtype=bool)
         touched[list(variables)] = True
         touched[self.loadings.shape[1] : -1] = self.loadings[:, list(variables)].any(axis=1)
-        return touched[self.variables_of(columns)].any(axis=1)
+        return touched[self.variables_of(columns)].sum(axis=1) > 0
 
     def changes(self, columns: Ints, v: int, levels: Floats) -> Floats:
         """Whether each column can differ between these levels of a factor: it holds no dummy of some other level."""

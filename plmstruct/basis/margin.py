@@ -135,7 +135,10 @@ class Margin:
     def analytic(self) -> "Margin":
         """With a line or a logarithm for its warp. The rank's slight ripples would swamp a second derivative."""
         shape, ends = self.shape.copy(), np.empty(2)
-        shape[layout.STRAIGHT : layout.KNOTS], shape[layout.KNOTS + layout.KNOT_COUNT :] = (1, 0, 1, self.log_origin), 1e100
+        shape[layout.STRAIGHT : layout.KNOTS], shape[layout.KNOTS + layout.KNOT_COUNT :] = (
+            (1, 0, 1, self.log_origin),
+            1e100,
+        )
         layout.warp(self.ends, shape, ends)
         # Modes are straight at their ends, so those lie beyond the data.
         span = ends[1] - ends[0] or 1.0

@@ -1,7 +1,8 @@
 """Terms: sets of columns, smooth ones first, with the shape of their prior variance.
 
 A term comes in nested sizes, its *resolutions*. A column of degrees d has the prior variance t1 r^-1.25 + t2 r^-3,
-where r is the mean of d^2, and REML sets t1 and t2 for each term.
+where r is the mean of d^2, and REML sets t1 and t2 for each term. A square, a logarithm or a plain product has t3
+besides, so that it can be large without letting the rest of its term wiggle.
 """
 
 import functools
@@ -41,7 +42,7 @@ class Key(NamedTuple):
 class Term:
     key: Key
     columns: list[Column]
-    priors: Floats  # 2 by columns
+    priors: Floats  # 3 by columns
     ends: list[int]  # the number of columns at each resolution up to this one
     free: list[Column]  # unpenalised columns that come with it
 
@@ -64,7 +65,7 @@ def _curve(basis: Basis, v: int) -> Iterator[Band]:
         if resolution == 2:
             band += [(column_of(f), 1.0) for f in basis.logarithm(v)]
         if resolution == 3 and band:
-            band += [(column_of(basis.mode(v, row)), r) for row, r in zip(END_BENDS, (1.0, 1.0, 4.0, 4.0))]
+            band += [(column_of(basis.mode(v, row)), r) for row, r in zip(END_BENDS, (1.0, 1.0, 1.5, 1.5))]
         yield band
         reached = degree
 
@@ -149,7 +150,8 @@ def term_of(basis: Basis, key: Key, resolution: int) -> Term:
                 break
             found += band
             ends.append(len(found))
-        priors = np.array([r for _, r in found]) ** -_DECAYS
+        rough, smooth = np.array([r for _, r in found]) ** -_DECAYS
+        priors = np.array([rough, smooth, [basis.is_plain(column) for column, _ in found]])
         free = basis.turns[int(key.at)] if key.kind == "index" else []
         term = basis.terms[key, resolution] = Term(key, [column for column, _ in found], priors, ends, free)
     return term

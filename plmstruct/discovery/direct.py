@@ -16,14 +16,14 @@ from plmstruct.hessian.selection import Selection, select
 _MOST_BLOCKS = 30
 
 
-def select_entries(fit: Fit, variables: list[int], tuning: Tuning, lambda1: float | None, seed: int) -> Selection:
+def select_entries(fit: Fit, variables: list[int], seed: int) -> Selection:
     """Solve the penalised pairwise loss on these variables, for the response less the rest of a linear fit."""
     sample, design = fit.sample, fit.sample.design
     columns, owners = design.linear_columns(variables)
     weights = None if np.ptp(sample.roots) == 0 else sample.roots**2 / np.mean(sample.roots**2)
     clusters, response = next(iter(independent_units(design, fit.residual)), None), fit.residual / sample.roots
     return select(
-        columns, owners, sample.unit * response, weights, clusters, tuning, lambda1, np.random.default_rng(seed)
+        columns, owners, sample.unit * response, weights, clusters, Tuning(), None, np.random.default_rng(seed)
     )
 
 

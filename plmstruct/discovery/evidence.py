@@ -162,7 +162,8 @@ class Errors:
         The robust variance uses the residuals of the score's own null model, since a larger one may have fitted the
         noise just where the score looks. Scores taken ``in_turn`` use those that are left after them all.
         """
-        sample, found = self.fit.sample, []
+        sample = self.fit.sample
+        found: list[Evidence] = []
         while len(found) < len(scores):
             waiting = scores[len(found) :]
             ends = np.cumsum([len(score.effects) + 1 for score in waiting])

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from plmstruct.basis.functions import CONSTANT, Basis, Column
 from plmstruct.data.relations import Relations
 from plmstruct.fitting.families import Family
-from plmstruct.hessian.problem import Tuning
+from plmstruct.hessian.selection import Selection
 
 _VALUES_BESIDE_STEPS = 6  # with fewer, and one more for each dummy, a jump cannot be told from a curve
 
@@ -20,8 +20,7 @@ class Options:
     seed: int = 0
     family: Family = Family()  # noqa: RUF009  (it is frozen)
     treatment: int | None = None
-    tuning: Tuning = Tuning()  # noqa: RUF009
-    lambda1: float | None = None  # these two are for the direct method
+    selection: Selection | None = None  # for the direct method, if its problem has been solved already
     omitted: frozenset[int] = frozenset()  # variables that are left out of the model
     held_are_terms: bool = False  # of the candidates, so that a curve in one is a candidate's and no nuisance
 

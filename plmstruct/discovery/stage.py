@@ -164,12 +164,14 @@ def discover(
         options.family, candidates, options.forced & set(candidates), options.treatment, options.seed, nuisance
     )
     tame, selection = tame_rows(design) if options.family.is_linear else design, None
+    p_values: dict[int, float] = {}
+    rivals: list[Rival] = []
     if options.method == "direct":
         fit = linear_fit(tame, basis, regressors, options)
         if candidates:
-            selection = select_entries(fit, list(candidates), options.tuning, options.lambda1, options.seed)
+            selection = options.selection or select_entries(fit, list(candidates), options.seed)
             fit = fit_support(search, fit, selection)
-        nonlinear, p_values, rivals, grounds = members(fit.terms) | search.forced, {}, [], set(fit.terms)
+        nonlinear, grounds = members(fit.terms) | search.forced, set(fit.terms)
     else:
         finding = confirm(search, search_terms(search, tame, basis, regressors, options))
         fit, nonlinear, p_values, rivals = _decide(search, finding, options.alpha)
@@ -183,14 +185,10 @@ def discover(
     fit, dropped = _drop_small_effects(fit, options.min_effect, nonlinear, search.forced)
     nonlinear -= dropped.keys()
     prices = replace(search, forced=frozenset(nonlinear)).prices(fit, ())
-    reported = [
-        key
-        for key in fit.terms
-        if key.kind != "product"
-        or key in grounds
-        or search.evidence.get(key, 1) * np.exp(prices.of(key)) <= options.alpha
+    doubtful = [
+        key for key in fit.terms.keys() & search.evidence.keys() - grounds if key.kind not in ("curve", "index")
     ]
-    fit = fit.refit([fit.terms[key] for key in reported])
+    fit = fit.without([key for key in doubtful if search.evidence[key] * np.exp(prices.of(key)) > options.alpha])
     order = sorted(nonlinear) + [v for v in present if v not in nonlinear and derived.get(v) not in nonlinear]
     fit = replace(fit, fixed=fixed_columns(basis, order, options))
     fit, converged = options.family.settle(

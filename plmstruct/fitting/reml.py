@@ -19,10 +19,10 @@ from plmstruct.kernels.gram import whitener_of
 
 COLLINEAR = 1e-11  # share of a column's sum of squares below which what the others leave of it is rounding
 _EXACT = 1e-13  # likewise for the response
-_START = np.array([3.0, 100.0])  # t1 and t2 of a new term, times the sum of the weights
+_START = np.array([3.0, 100.0, 100.0])  # t1, t2 and t3 of a new term, times the sum of the weights
 _BOUNDS = 1e-3, 1e11  # likewise
 _ROWS_WITH_OWN_LEVERAGE = 10_000
-FREE = 0.0, 300.0  # t1 and t2 at which a term's first few columns are nearly unpenalised
+FREE = 0.0, 300.0, 0.0  # those at which a term's first few columns are nearly unpenalised
 _PROBES = 16
 _SETTLED = 1.0  # change in each term's degrees of freedom, over all the steps allowed
 
@@ -34,7 +34,7 @@ class Fit:
     sample: Sample
     fixed: list[Column]
     terms: dict[Key, Term]
-    variances: dict[Key, Floats]  # t1 and t2
+    variances: dict[Key, Floats]  # t1, t2 and t3
     columns: list[Column]
     spans: dict[Key, slice]  # of each term's penalised columns
     root: Floats  # lower triangular; root' root = (G + 1/D)^-1, with a row of zeros for a collinear column
@@ -118,11 +118,14 @@ class Fit:
             sample, self.fixed, list(self.terms.values()), self.variances, steps, self.known_scale, self.inflation
         )
 
-    def undersmoothed(self, factor: float, least: Mapping[Key, tuple[float, float]] | None = None, spared: Collection[Key] = ()) -> "Fit":
+    def undersmoothed(
+        self, factor: float, least: Mapping[Key, tuple[float, float, float]] | None = None, spared: Collection[Key] = ()
+    ) -> "Fit":
         """With the variances, but for ``spared`` terms, times ``factor``, and at ``least`` these over the sum of the weights."""
         mass, least = self.sample.roots @ self.sample.roots, least or {}
         variances = {
-            key: np.maximum(t if key in spared else factor * t, np.divide(least.get(key, 0), mass)) for key, t in self.variances.items()
+            key: np.maximum(t if key in spared else factor * t, np.divide(least.get(key, 0), mass))
+            for key, t in self.variances.items()
         }
         return self.refit(list(self.terms.values()), 0, variances) if variances else self
 
@@ -186,10 +189,10 @@ def fit_model(
         mass, df = sample.roots @ sample.roots, max(sample.n - sample.absorbed - edf[:width].sum(), 1)
         t = np.array([(start or {}).get(term.key, _START / mass) for term in terms]).T
         priors, sizes = np.concatenate([term.priors for term in terms], axis=1), [len(term.columns) for term in terms]
-        firsts, before = np.cumsum([0, *sizes[:-1]]), np.inf
+        firsts, before = np.cumsum([0, *sizes[:-1]]), np.full(len(terms), np.inf)
         for step in range(steps + 1):
             parts = t.repeat(sizes, axis=1) * priors
-            deviations = np.sqrt(prior := parts[0] + parts[1])
+            deviations = np.sqrt(prior := parts.sum(axis=0))
             inverse = _inverse_factor(reduced, deviations)
             edf[width:] = (1 - np.einsum("jk,jk->k", inverse, inverse)).clip(0)
             by_term = np.add.reduceat(edf[width:], firsts)

@@ -67,10 +67,6 @@ class Layout:
         """For an entry between two members of a group, which can add an interaction but no variable."""
         return self._chance * comb(len(group), 2) / len(self.table.entries_of(group))
 
-    def link_chance(self, group: Group) -> float:
-        """For an entry between two members of a group, which can add an interaction but no variable."""
-        return _CHANCE * comb(len(group), 2) / len(self.table.entries_of(group))
-
     def block_chance(self, group: Group) -> float:
         """For an entry in the window of a group that was picked whole, from all those of its size."""
         return self._chance / comb(len(self.variables), len(group)) / 2 / len(self.table.entries_of(group))

@@ -40,7 +40,7 @@ def estimate_curve(analysis: Analysis, v: int, curve: Curve, uniform: bool) -> t
     reduced, count = curve.mixed(mixing.T), mixing.shape[1]
     is_curved = v in model.verdict.nonlinear
     factor, roughness = _ROUGHER[uniform]
-    prior = fit.undersmoothed(factor, {key: (roughness, 0.0) for key in fit.terms if key.kind == "curve"})
+    prior = fit.undersmoothed(factor, {key: (roughness, 0.0, 0.0) for key in fit.terms if key.kind == "curve"})
     targets = Targets(list(range(count)), np.full(count, v), reduced.values, reduced.functionals)
     found = analysis.study.estimate(targets, fit, *((fit, prior) if is_curved else ()))
     covariance, shift = analysis.joint([found]).covariance, found.values - reduced.values

@@ -47,7 +47,8 @@ def _pool(pilot: Fit, weights: Floats, sources: list[int], barred: list[set[int]
     sample, basis, count = pilot.sample, pilot.sample.basis, len(weights)
     paired = sorted(sources[:_PAIRED]) + sources[_PAIRED:]
     catalogue = Catalogue.of(basis, paired, _SCANNED_CELLS / sample.n, paired=_PAIRED)
-    costs, ranked = prices.of_products(catalogue.variables), []
+    costs = prices.of_products(catalogue.variables)
+    ranked: list[tuple[int, Term]] = []
     for squares, own in zip(squared_correlations(sample, catalogue.columns, weights), barred):
         surprises, resolutions = catalogue.surprises(squares)
         allowed = np.ones(len(basis.margins) + 1, dtype=bool)

@@ -43,7 +43,7 @@ class Profile:
         x, self.columns = model.design.values[v], as_array(model.fit.columns)
         self.among = among if v in model.verdict.options.held else among & ~self.margin.is_far(x)
         self.weights = np.ones(len(x)) if model.design.weights is None else model.design.weights
-        self.is_additive = np.isin(model.basis.variables_of(self.columns), (v, -1)).all(axis=1)
+        self.is_additive = np.isin(model.basis.variables_of(self.columns), (v, -1), invert=True).sum(axis=1) == 0
         rows = model.shuffled_rows
         rows = rows[self.among[rows]][: 2 * _AVERAGED_ROWS]
         self.rows, ordered = rows[np.argsort(x[rows], kind="stable")], np.sort(x[rows])

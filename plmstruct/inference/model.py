@@ -67,7 +67,7 @@ class Model:
     @cached_property
     def loose(self) -> Fit:
         """The fit behind an estimate's weights. A jump is unpenalised in it, however faint."""
-        jumps = {key: (0.0, 100.0 * self.design.n) for key in self.fit.terms if key.kind in ("step", "point")}
+        jumps = {key: (0.0, 100.0 * self.design.n, 0.0) for key in self.fit.terms if key.kind in ("step", "point")}
         # A rougher curve would mimic a dummy that is cut from its variable.
         cut = {curve(v) for v in self.verdict.relations.cut_from.values()}
         return self.fit.undersmoothed(UNDERSMOOTHING, jumps, cut)
@@ -76,7 +76,7 @@ class Model:
     def rough(self) -> Fit:
         """That for an average derivative, which leans on the steep end of a curve that REML sees too little of."""
         bending = [key for key in self.fit.terms if key.kind == "curve" and self.fit.term_edf(key) > 1]
-        least = dict.fromkeys(bending, (_ROUGHNESS * self.design.n**0.5, 0.0))
+        least = dict.fromkeys(bending, (_ROUGHNESS * self.design.n**0.5, 0.0, 0.0))
         return self.loose.undersmoothed(1, least) if bending else self.loose
 
     @cached_property
@@ -134,7 +134,8 @@ def slopes_of(design: Design, basis: Basis, v: int, unit: float, held: bool) -> 
 def identify(verdict: Verdict, source: Source) -> Model:
     fit, options = verdict.fit, verdict.options
     design, basis = fit.sample.design, fit.sample.basis
-    places, slopes, gaps, dropped = {column: j for j, column in enumerate(fit.fixed)}, [], {}, {}
+    places, slopes, gaps = {column: j for j, column in enumerate(fit.fixed)}, [], {}
+    dropped: dict[Column, int] = {}
     for v, variable in enumerate(design.variables):
         if v in options.omitted or (v in verdict.nonlinear and v != options.treatment):
             continue

@@ -93,7 +93,9 @@ class Study:
         # The information comes from the fitted curve, which overstates the true one by the noise that it has fitted.
         explained = (fit.without([key]).deviance - fit.deviance) / fit.scale
         functionals /= max(1 - fit.term_edf(key) / explained, 0.5)
-        found = self.estimate(Targets([self.model.design.names[v] for v in own], np.full(len(own), -1), values, functionals))
+        found = self.estimate(
+            Targets([self.model.design.names[v] for v in own], np.full(len(own), -1), values, functionals)
+        )
         return replace(found, values=values), scales
 
     @cached_property

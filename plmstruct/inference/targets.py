@@ -7,6 +7,7 @@ An estimate's influence values are its weights times the residuals.
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -62,7 +63,7 @@ class Estimates:
 
     def take(self, kept: Ints) -> "Estimates":
         parts = {name: getattr(self, name) for name in ("values", "loadings", "direct", "sampling", "bias")}
-        taken = {name: None if part is None else part[kept] for name, part in parts.items()}
+        taken: dict[str, Any] = {name: None if part is None else part[kept] for name, part in parts.items()}
         return replace(self, labels=[self.labels[j] for j in kept], **taken)
 
 
@@ -70,7 +71,7 @@ def is_estimable(fit: Fit, functionals: Floats) -> Floats:
     """Whether each functional is the same for every solution, where some columns are collinear."""
     lost = np.flatnonzero(fit.edf[: (width := fit.unpenalised)] == 0)
     if not len(lost):
-        return functionals.any(axis=1)
+        return np.count_nonzero(functionals, axis=1) > 0
     root = fit.root[:width, :width]
     null = np.eye(width)[:, lost] - root.T @ (root @ fit.sample.gram(fit.columns[:width])[1:, 1 + lost])
     sizes = np.abs(functionals).max(axis=1, keepdims=True)
@@ -95,7 +96,7 @@ def estimate(fit: Fit, loose: Fit, targets: Targets, controls: Controls, prior: 
     columns, direct = fit.columns + added, targets.start
     wanted = np.hstack([targets.functionals, np.zeros((len(targets.labels), len(added)))])
     if targets.diffuse is not None or targets.start is not None:
-        spread = (0 if targets.diffuse is None else targets.diffuse) - (0 if direct is None else direct)
+        spread: Any = (0 if targets.diffuse is None else targets.diffuse) - (0 if direct is None else direct)
         read = sample.reader(columns)
         wanted += sum_over_rows(sample.n, lambda rows: spread[:, rows] @ read(rows).T)
         if sample.absorber:  # the absorbed effects are columns too

@@ -22,7 +22,7 @@ from plmstruct.inference.effects import neighbours, smooth_columns
 from plmstruct.inference.model import Model
 from plmstruct.runtime import serial_blas
 
-_SMOOTHER = np.array([[4 / 3], [2.0]])  # powers of r^-3
+_SMOOTHER = np.array([[4 / 3], [2.0], [1.0]])  # powers: the two decays become r^-4 and r^-6
 _REML_STEPS = 40
 _STEP = 0.02  # of a finite difference, in standard deviations
 
@@ -55,8 +55,8 @@ class ModelDerivatives:
 
     @classmethod
     def of(cls, model: Model) -> "ModelDerivatives":
-        terms = [replace(term, priors=term.priors[1] ** _SMOOTHER) for term in model.fit.terms.values()]
-        start = {key: np.full(2, t.sum()) for key, t in model.fit.variances.items()}
+        terms = [replace(term, priors=term.priors[[1, 1, 2]] ** _SMOOTHER) for term in model.fit.terms.values()]
+        start = {key: np.array([t[:2].sum(), t[:2].sum(), t[2]]) for key, t in model.fit.variances.items()}
         fit = model.fit.on(model.family.sample(model.design, model.basis.analytic(), model.predictor))
         model = replace(model, fit=model.family.settle(fit.refit(terms, _REML_STEPS, start), ROUGHLY)[0])
         if selection := model.verdict.selection:
@@ -68,7 +68,8 @@ class ModelDerivatives:
 
     def _ends(self, values: Floats) -> list[tuple[int, Any, Any, Any]]:
         """For each axis, its variable, the two values between which it is differenced, and their distance."""
-        basis, ends = self.model.basis, []
+        basis = self.model.basis
+        ends: list[tuple[int, Any, Any, Any]] = []
         for v, variable in enumerate(self.model.design.variables):
             margin = basis.margins[v]
             if variable.levels:

@@ -57,7 +57,7 @@ def blocks_of(model: Model) -> list[Key]:
 def linear_variables(model: Model) -> list[int]:
     options = model.verdict.options
     found = {slope.variable for slope in model.slopes} - model.verdict.nonlinear
-    return sorted(found | ({options.treatment} if options.treatment in options.omitted else set()))  # type: ignore[operator]
+    return sorted(found | ({options.treatment} if options.treatment in options.omitted else set()))
 
 
 def model_line(model: Model, most_linear: int | None = None) -> str:

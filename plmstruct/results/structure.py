@@ -11,7 +11,6 @@ from plmstruct.basis.terms import edges
 from plmstruct.discovery.direct import select_entries
 from plmstruct.discovery.stability import stability
 from plmstruct.hessian.path import Path
-from plmstruct.hessian.problem import Tuning
 from plmstruct.inference.analysis import Analysis
 from plmstruct.inference.covariance import Covariance
 from plmstruct.inference.model import Model
@@ -30,9 +29,7 @@ def path_of(model: Model) -> Path | None:
     verdict = model.verdict
     if verdict.selection or not model.fit.terms:
         return verdict.selection.path if verdict.selection else None
-    return select_entries(
-        model.fit.without(model.fit.terms), sorted(verdict.nonlinear), Tuning(), None, verdict.options.seed
-    ).path
+    return select_entries(model.fit.without(model.fit.terms), sorted(verdict.nonlinear), verdict.options.seed).path
 
 
 class StructureResults(Estimating, Exporting, Plotting):
