@@ -29,7 +29,7 @@ _ROBUST_PRICE = 7.0
 _RETURNS = 0.01  # an adjusted p-value: a product of the members that comes back shows that they form no index
 _LEAST_VARIANCE = 0.1  # of an index, over that with uncorrelated members; below it, it is only their errors' difference
 _MOST_SHARE = 0.75  # of the squared loadings; with more, it is that variable's curve
-_ROWS = 1_500  # for the pairwise loss, which need only find the basin
+_ROWS = 80  # for each variable, and at least six times that, for the pairwise loss, which need only find the basin
 _WORTH_A_FIT = 0.85  # share of what the terms that it would replace explain
 
 
@@ -157,7 +157,7 @@ def _best_ridge(search: Search, fit: Fit, variables: list[int]) -> tuple[_Ridge 
     sample, rng = fit.sample, np.random.default_rng(search.seed)
     null = fit.without(_web(fit)) if _web(fit) else fit
     points = sample.basis.evaluate(sample.design.values, as_array([sample.basis.lines(v)[0] for v in variables]))
-    rows, y = shuffled(sample.design, rng)[:_ROWS], null.residual
+    rows, y = shuffled(sample.design, rng)[: _ROWS * min(max(len(variables), 6), 25)], null.residual
     found = learn_directions(points[:, rows], (y / sample.roots)[rows], sample.roots[rows] ** 2, rng)
     if found is None:
         return None, []

@@ -22,6 +22,8 @@ _EXACT = 1e-13  # likewise for the response
 _START = np.array([3.0, 100.0, 100.0])  # t1, t2 and t3 of a new term, times the sum of the weights
 _BOUNDS = 1e-3, 1e11  # likewise
 _ROWS_WITH_OWN_LEVERAGE = 10_000
+# The most that a column's prior variance may be, over the response's. Beyond it, terms only cancel one another.
+_WIDEST = np.array([[2.0], [20.0], [1e4]])
 FREE = 0.0, 300.0, 0.0  # those at which a term's first few columns are nearly unpenalised
 _PROBES = 16
 _SETTLED = 1.0  # change in each term's degrees of freedom, over all the steps allowed
@@ -202,10 +204,8 @@ def fit_model(
             scale = known_scale or max(total - explained @ explained - half @ half, _EXACT * total) / df
             parts /= prior
             found, expected = (np.add.reduceat(parts * x, firsts, axis=1) for x in ((half @ inverse) ** 2, edf[width:]))
-            t, before = (
-                (t * found / (inflation * scale * expected + 1e-300)).clip(_BOUNDS[0] / mass, _BOUNDS[1] / mass),
-                by_term,
-            )
+            highest = np.minimum(_WIDEST * total / scale, _BOUNDS[1]) / mass
+            t, before = (t * found / (inflation * scale * expected + 1e-300)).clip(_BOUNDS[0] / mass, highest), by_term
         root[width:, width:] = inverse = inverse * deviations
         root[width:, :width] = -(inverse @ overlap.T) @ whitener
         variances = dict(zip(spans, t.T))

@@ -16,6 +16,7 @@ from plmstruct.inference.model import Model, Slope
 from plmstruct.inference.overlap import present_levels
 from plmstruct.inference.targets import Targets
 
+_LEAST_OVERLAP = 20  # rows
 _STEP = 1e-3  # of a finite difference, in standard deviations
 
 Groups = Sequence[tuple[Any, Mask]]
@@ -114,7 +115,8 @@ def contrasts(model: Model, v: int) -> Iterator[Contrast]:
         if any(v in key.variables for key in model.fit.terms):
             present = present_levels(model, v, levels)
         for level, rows in zip(levels[1:], present[1:] & present[0] & ~margin.is_far(x)):
-            yield level_contrast(model, v, level, rows)
+            # With nothing in common, the level's own rows ask the least of the model.
+            yield level_contrast(model, v, level, rows if rows.sum() >= min(_LEAST_OVERLAP, (x == level).sum()) else x == level)
         return
     points = [key.at for key in model.fit.terms if key == Key("point", (v,), key.at)]
     low, high = neighbours(margin, x)
