@@ -111,7 +111,9 @@ class Errors:
             def sums(rows: slice, codes: Ints = codes, level: Floats = level, count: int = count) -> Floats:
                 return cluster_sums(read(rows) * level[rows], codes[rows], count)
 
-            found.append((level, np.square(self.fit.root @ sum_over_rows(sample.n, sums)).sum(axis=0)))
+            found.append(
+                (level, np.square(self.fit.root @ sum_over_rows(sample.n, len(self.fit.columns), sums)).sum(axis=0))
+            )
         return found
 
     def _robust(self, directions: Floats, effects: Floats, error: Floats) -> Evidence:

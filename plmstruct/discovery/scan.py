@@ -114,7 +114,7 @@ def squared_scores(sample: Sample, columns: Ints, residual: Floats) -> Floats:
         column_scores(sample.design.values, rows.start, *arrays, columns, weights[rows], out)
         return out
 
-    totals, squares = sum_over_rows(sample.n, sums)
+    totals, squares = sum_over_rows(sample.n, len(columns) // 8, sums)  # none is stored, so each costs less
     return totals**2 / (squares + 1e-300)
 
 

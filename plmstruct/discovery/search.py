@@ -198,7 +198,9 @@ def extend(search: Search, fit: Fit, rounds: int = _ROUNDS) -> Fit:
     """Add terms until none passes."""
     sharp, smooth, blocked = not fit.terms, True, False
     for _ in range(rounds if search.candidates else 0):
-        if fit.is_exact or (room_in(fit) <= 0 and search.prices(fit, fit.terms).known.issuperset(search.candidates)):
+        if fit.is_exact or (
+            room_in(fit) < _TESTED_COLUMNS / 4 and search.prices(fit, fit.terms).known.issuperset(search.candidates)
+        ):
             break
         detail = _detail_terms(search, fit) if sharp else None
         terms = [term for term in detail or () if term.key.kind not in _BROAD]

@@ -25,7 +25,7 @@ from plmstruct.hessian.selection import Selection
 
 METHODS = ("adaptive", "direct")
 _WILD_ROWS = 4
-_FINAL_STEPS = 15
+_FINAL_STEPS = 10
 
 
 @dataclass(frozen=True)

@@ -148,7 +148,7 @@ class Fit:
             out[rows] = np.einsum("ki,ki->i", basis, basis)
             return 0
 
-        sum_over_rows(self.sample.n, fill)
+        sum_over_rows(self.sample.n, width, fill)
         return out + self.edf[width:].sum() / self.sample.n * (1 - out)
 
 

@@ -13,13 +13,17 @@ from plmstruct.fitting.absorb import Absorber
 from plmstruct.kernels import groups
 from plmstruct.runtime import advance, thread_map
 
-_BLOCK_ROWS = 1024
+_BLOCK_CELLS = 120_000  # about what a core's cache holds
+_BLOCK_ROWS = 512, 8192  # least and most
 _SHARES = 4  # runs of blocks, fixed so that sums do not depend on the number of threads
 
 
-def sum_over_rows(count: int, work: Callable[[slice], Any]) -> Any:
-    """The sum of ``work(rows)`` over blocks that cover ``count`` rows. Work that only fills an array returns 0."""
-    blocks = -(-count // _BLOCK_ROWS)
+def sum_over_rows(count: int, width: int, work: Callable[[slice], Any]) -> Any:
+    """The sum of ``work(rows)`` over blocks that cover ``count`` rows of ``width`` columns.
+
+    Work that only fills an array returns 0.
+    """
+    blocks = -(-count // min(max(_BLOCK_CELLS // max(width, 1), _BLOCK_ROWS[0]), _BLOCK_ROWS[1]))
     if blocks <= 1:
         return work(slice(0, count))
     shares = 2 if blocks < 4 * _SHARES else _SHARES
@@ -33,7 +37,8 @@ def sum_over_rows(count: int, work: Callable[[slice], Any]) -> Any:
         return total
 
     advance()
-    return sum(thread_map(run, range(shares)))
+    # Waking a thread costs more than two blocks do.
+    return sum(map(run, range(shares)) if blocks <= 2 else thread_map(run, range(shares)))
 
 
 class Sample:
@@ -90,8 +95,8 @@ class Sample:
             return lambda rows: raw(rows, numbers, self.roots[rows])
         if new := [column for column in dict.fromkeys(columns) if column not in self._effects]:
             sums, wanted = np.zeros((len(new), absorber.levels)), as_array(new)
-            for start in range(0, self.n, 4 * _BLOCK_ROWS):
-                rows = slice(start, start + 4 * _BLOCK_ROWS)
+            for start in range(0, self.n, _BLOCK_ROWS[1]):
+                rows = slice(start, start + _BLOCK_ROWS[1])
                 self._level_sums(raw(rows, wanted, None), rows, sums)
             self._effects |= zip(new, np.ascontiguousarray(absorber.effects(sums)))
         effects = [self._effects[column] for column in columns]
@@ -119,7 +124,7 @@ class Sample:
                 added = matrix[count:]
                 return np.concatenate([target[None, rows] @ added.T, matrix[:count] @ added.T, added @ added.T])
 
-            cross, at = sum_over_rows(self.n, products), [0, *(places[column] for column in old)]
+            cross, at = sum_over_rows(self.n, len(distinct), products), [0, *(places[column] for column in old)]
             grown = np.empty((len(cross), len(cross)))
             grown[: count + 1, : count + 1] = known.take(at, axis=0).take(at, axis=1)
             grown[:, count + 1 :], grown[count + 1 :] = cross, cross.T
@@ -135,7 +140,7 @@ class Sample:
             out[..., rows] = coefficients @ read(rows)
             return 0
 
-        sum_over_rows(self.n, fill)
+        sum_over_rows(self.n, len(columns), fill)
         return out
 
     def squares(self, columns: Sequence[Column], gram_diagonal: Floats) -> Floats:
@@ -148,11 +153,15 @@ class Sample:
 
 def predict(basis: Basis, values: Floats, columns: Sequence[Column] | Ints, coefficients: Floats) -> Floats:
     """``coefficients @ columns`` at these values, variables by rows, with no weights and no absorbed effects."""
-    out, numbers, values = np.empty(values.shape[1]), as_array(columns), np.ascontiguousarray(values)
+    out, numbers, values = (
+        np.empty((*coefficients.shape[:-1], values.shape[1])),
+        as_array(columns),
+        np.ascontiguousarray(values),
+    )
 
     def fill(rows: slice) -> int:
-        out[rows] = coefficients @ basis.evaluate(values, numbers, rows)
+        out[..., rows] = coefficients @ basis.evaluate(values, numbers, rows)
         return 0
 
-    sum_over_rows(len(out), fill)
+    sum_over_rows(values.shape[1], len(numbers), fill)
     return out

@@ -185,7 +185,7 @@ class Covariance:
             def meat(rows: slice) -> Floats:
                 return sandwich.S_white_simple(influence(rows, [part.weights(rows) for part in parts]).T)
 
-            return sum_over_rows(design.n, meat), lone
+            return sum_over_rows(design.n, max(len(part.columns) for part in parts), meat), lone
         weights = [part.all_weights() for part in parts]
         total = self._of_dependent_rows(influence(slice(None), weights), design.time)
         if self.clusters:

@@ -102,7 +102,7 @@ class Profile:
         alone, shares = own[self.is_additive[own]], self.weights * self.among / (self.weights @ self.among)
         columns = self.columns[alone]
         means = sum_over_rows(
-            len(x), lambda rows: model.basis.evaluate(model.design.values, columns, rows) @ shares[rows]
+            len(x), len(columns), lambda rows: model.basis.evaluate(model.design.values, columns, rows) @ shares[rows]
         )
         at_points = model.basis.evaluate(model.mover.moved(self.v, self.rows[cells * 0], points), columns)
         curve.functionals[:, alone] = model.fit.sample.unit * (at_points.T - means)

@@ -88,7 +88,7 @@ class Contrast:
             return (shares[:, rows] / self.length[rows]) @ high.T
 
         functionals = np.zeros((len(labels), len(fit.columns)))
-        functionals[:, self.columns] = fit.sample.unit * sum_over_rows(n, total)
+        functionals[:, self.columns] = fit.sample.unit * sum_over_rows(n, len(columns), total)
         changes /= self.length
         values, diffuse = shares @ changes, None if linear else shares * (shifts / self.length / fit.sample.roots)
         owners = np.full(len(labels), self.variable)
@@ -116,7 +116,9 @@ def contrasts(model: Model, v: int) -> Iterator[Contrast]:
             present = present_levels(model, v, levels)
         for level, rows in zip(levels[1:], present[1:] & present[0] & ~margin.is_far(x)):
             # With nothing in common, the level's own rows ask the least of the model.
-            yield level_contrast(model, v, level, rows if rows.sum() >= min(_LEAST_OVERLAP, (x == level).sum()) else x == level)
+            yield level_contrast(
+                model, v, level, rows if rows.sum() >= min(_LEAST_OVERLAP, (x == level).sum()) else x == level
+            )
         return
     points = [key.at for key in model.fit.terms if key == Key("point", (v,), key.at)]
     low, high = neighbours(margin, x)

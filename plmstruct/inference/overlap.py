@@ -1,7 +1,7 @@
 """The rows on which a dummy's or a factor's levels can be compared."""
 
 import numpy as np
-from scipy.special import expit
+from scipy.special import expit, logit
 
 from plmstruct.arrays import Floats, Mask
 from plmstruct.basis.functions import CONSTANT, Column, as_array, column_of
@@ -43,16 +43,18 @@ def present_levels(model: Model, v: int, levels: Floats) -> Mask:
     """Levels by rows: whether rows like this one are seen at that level."""
     design, basis = model.design, model.basis
     x, columns, order = design.values[v], _columns(model, v), model.shuffled_rows
-    present, ordered, odds = np.ones((len(levels), design.n), dtype=bool), x[order], np.empty(0)
-    for j, level in enumerate(levels):
-        if j == 1 and len(levels) == 2:
-            odds = -odds
-        else:
-            inside, outside = order[ordered == level][:_ROWS], order[ordered != level][:_ROWS]
-            rows, count = np.append(inside, outside), np.count_nonzero(x == level)
-            coefficients = _logit(basis.evaluate(design.values.take(rows, axis=1), as_array(columns)), len(inside))
-            coefficients[0] += np.log(count / (design.n - count) * len(outside) / len(inside))
-            odds = predict(basis, design.values, columns, coefficients)
-        present[j] = expit(odds) >= THIN * expit(np.median(odds[x == level]))
+    ordered, numbers, fitted = x[order], as_array(columns), []
+    for level in levels[1:] if len(levels) == 2 else levels:
+        inside, outside = order[ordered == level][:_ROWS], order[ordered != level][:_ROWS]
+        matrix, count = (
+            basis.evaluate(design.values.take(np.append(inside, outside), axis=1), numbers),
+            np.count_nonzero(x == level),
+        )
+        coefficients = _logit(matrix, len(inside))
+        coefficients[0] += np.log(count / (design.n - count) * len(outside) / len(inside))
+        fitted.append(coefficients)
+    odds = predict(basis, design.values, numbers, np.array([-fitted[0], fitted[0]] if len(levels) == 2 else fitted))
+    typical = expit([np.median(row[x == level]) for row, level in zip(odds, levels)])
+    present = odds >= logit(THIN * typical)[:, None]
     present[present.mean(axis=1) > _NEARLY_ALL] = True
     return present

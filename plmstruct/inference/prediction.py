@@ -39,7 +39,7 @@ class Support:
             matrix = basis.evaluate(values, numbers, rows)
             return matrix @ matrix.T
 
-        gram = sum_over_rows(model.design.n, products)
+        gram = sum_over_rows(model.design.n, len(numbers), products)
         return cls(numbers, whitener_of(gram, 1e-9 * gram.diagonal()))
 
     def distances(self, basis: Basis, values: Floats) -> Floats:
@@ -49,7 +49,7 @@ class Support:
             out[rows] = np.square(self.whitener @ basis.evaluate(values, self.columns, rows)).sum(axis=0)
             return 0
 
-        sum_over_rows(len(out), fill)
+        sum_over_rows(len(out), len(self.columns), fill)
         return out
 
 

@@ -98,7 +98,7 @@ def estimate(fit: Fit, loose: Fit, targets: Targets, controls: Controls, prior: 
     if targets.diffuse is not None or targets.start is not None:
         spread: Any = (0 if targets.diffuse is None else targets.diffuse) - (0 if direct is None else direct)
         read = sample.reader(columns)
-        wanted += sum_over_rows(sample.n, lambda rows: spread[:, rows] @ read(rows).T)
+        wanted += sum_over_rows(sample.n, len(columns), lambda rows: spread[:, rows] @ read(rows).T)
         if sample.absorber:  # the absorbed effects are columns too
             direct = (0 if direct is None else direct) + spread - [sample.within(row / sample.roots) for row in spread]
     half, loadings = wanted[:, :width] @ loose.root.T, np.zeros_like(wanted)

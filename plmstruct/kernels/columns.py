@@ -20,7 +20,7 @@ LINE, SQUARE, TABLE, WAVE, LOG, VALUE, INTERVAL = range(7)  # the kinds before V
 LOW, HIGH, CENTRE, UNIT, FAR, STRAIGHT, OFFSET, GAIN, ORIGIN, KNOTS = 0, 1, 2, 3, 4, 8, 9, 10, 11, 12
 KNOT_COUNT = 8
 SHAPE_SIZE = KNOTS + 2 * KNOT_COUNT
-_TILE = 256
+_TILE = 512
 
 
 @kernel
@@ -48,7 +48,8 @@ def _in_use(functions: Floats, columns: Ints) -> tuple[Ints, Ints]:
     place = np.full(len(functions), -1)
     starts = np.zeros(int(functions[:, 1].max()) + 2, np.int64)
     for c in range(len(columns)):
-        for f in columns[c]:
+        for j in range(columns.shape[1]):
+            f = columns[c, j]
             if f and place[f] < 0:
                 place[f] = 0
                 starts[int(functions[f, 1]) + 1] += 1
@@ -60,6 +61,7 @@ def _in_use(functions: Floats, columns: Ints) -> tuple[Ints, Ints]:
             v = int(functions[f, 1])
             place[f], used[starts[v]] = starts[v], f
             starts[v] += 1
+    place[0] = len(used)
     return used, place
 
 
@@ -124,19 +126,18 @@ def _fill_functions(
 
 
 @kernel
-def _multiply(evaluated: Floats, place: Ints, column: Ints, weights: Floats, out: Floats) -> None:
-    if column[0] == 0:
+def _multiply(evaluated: Floats, place: Ints, columns: Ints, c: int, weights: Floats, out: Floats) -> None:
+    """The constant function is the last row of ``evaluated``, which is where ``place`` sends it."""
+    first, second, third = place[columns[c, 0]], place[columns[c, 1]], place[columns[c, 2]]
+    if columns[c, 2] == 0:
         for i in range(len(out)):
-            out[i] = weights[i]
+            out[i] = weights[i] * evaluated[first, i] * evaluated[second, i]
         return
-    first = evaluated[place[column[0]]]
+    fourth, fifth = place[columns[c, 3]], place[columns[c, 4]]
     for i in range(len(out)):
-        out[i] = weights[i] * first[i]
-    for j in range(1, len(column)):
-        if column[j]:
-            factor = evaluated[place[column[j]]]
-            for i in range(len(out)):
-                out[i] *= factor[i]
+        out[i] = weights[i] * evaluated[first, i] * evaluated[second, i] * evaluated[third, i]
+    for i in range(len(out) if columns[c, 3] else 0):
+        out[i] *= evaluated[fourth, i] * evaluated[fifth, i]
 
 
 @kernel
@@ -153,13 +154,14 @@ def fill_columns(
 ) -> None:
     """``out``, columns by rows, receives the columns from ``first_row`` on, each row times its entry of ``weights``."""
     used, place = _in_use(functions, columns)
-    evaluated = np.empty((len(used), _TILE))
+    evaluated = np.empty((len(used) + 1, _TILE))
+    evaluated[-1] = 1.0
     for start in range(0, len(weights), _TILE):
         count = min(_TILE, len(weights) - start)
         _fill_functions(values, first_row + start, count, shapes, loadings, functions, tables, used, evaluated)
         part = weights[start : start + count]
         for c in range(len(columns)):
-            _multiply(evaluated, place, columns[c], part, out[c, start : start + count])
+            _multiply(evaluated, place, columns, c, part, out[c, start : start + count])
 
 
 @kernel
@@ -176,13 +178,14 @@ def column_scores(
 ) -> None:
     """Add the sum of each weighted column to ``out[0]``, and its sum of squares to ``out[1]``, storing no column."""
     used, place = _in_use(functions, columns)
-    evaluated, product = np.empty((len(used), _TILE)), np.empty(_TILE)
+    evaluated, product = np.empty((len(used) + 1, _TILE)), np.empty(_TILE)
+    evaluated[-1] = 1.0
     for start in range(0, len(weights), _TILE):
         count = min(_TILE, len(weights) - start)
         _fill_functions(values, first_row + start, count, shapes, loadings, functions, tables, used, evaluated)
         part, row = weights[start : start + count], product[:count]
         for c in range(len(columns)):
-            _multiply(evaluated, place, columns[c], part, row)
+            _multiply(evaluated, place, columns, c, part, row)
             total, squares = 0.0, 0.0
             for i in range(count):
                 total += row[i]

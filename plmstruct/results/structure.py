@@ -115,12 +115,14 @@ class StructureResults(Estimating, Exporting, Plotting):
         return self._analysis.with_tests(self._analysis.slopes, alpha)
 
     @property
+    @serial_blas()
     def params(self) -> pd.Series:
-        return self._slopes()["estimate"].rename(None)
+        return pd.Series(self._analysis.slopes.values, pd.Index(self._analysis.slopes.labels, dtype=str), copy=True)
 
     @property
+    @serial_blas()
     def bse(self) -> pd.Series:
-        return self._slopes()["std_err"].rename(None)
+        return pd.Series(self._analysis.slopes.errors, pd.Index(self._analysis.slopes.labels, dtype=str))
 
     @property
     def tvalues(self) -> pd.Series:
