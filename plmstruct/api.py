@@ -108,7 +108,7 @@ def fit(
     instruments : columns that move the treatment and are not in ``X``.
     missing : ``"drop"`` or ``"raise"``.
     method : ``"adaptive"``, or ``"direct"`` for the He-Wang objective on all the variables at once.
-    seed : for subsamples and splits; the same call gives the same answer.
+    seed : for the pairwise loss's anchors; the same call gives the same answer.
     progress : show a bar. Default: on long work, in a terminal or notebook.
     """
     if method == "direct":

@@ -48,13 +48,15 @@ def learn_hessian(
 ) -> HessianResults:
     """Learn the gradient and Hessian of the regression of ``y`` on ``X`` from the pairwise loss of He and Wang (2020).
 
-    Tuning values refer to standardised ``X`` and ``y``. ``rank="full", local_intercept=False, detrend=False`` is the
+    Tuning values refer to standardised ``X`` and ``y``. The metric is learned unless a width, ``lambda0``, the kernel,
+    ``local_intercept`` or ``detrend`` is set.
+    ``rank="full", local_intercept=False, detrend=False`` is the
     exact problem.
 
     Parameters
     ----------
     lambda0 : ridge penalty on the gradient. Default: 0.001 times the mean pair weight.
-    lambda1 : group penalty on the Hessian's entries. Default: chosen by selection stability.
+    lambda1 : group penalty on the Hessian's entries. Default: the noise level, or else chosen by selection stability.
     bandwidth : ``s`` in the pair weights ``exp(-|d|^2 / s^2)``. Default: half the median distance, less with many rows,
         and along a discrete column at least its step.
     kernel, kernel_width : ``"gaussian"`` or ``"linear"``, and its width. Default: that median distance.
@@ -62,7 +64,7 @@ def learn_hessian(
     anchors : rows at which the local model is fitted, at least ``rank``. Default: 150, or 2,000 with no intercept.
     local_intercept : fit a level at each anchor in place of its own response.
     detrend : take the least-squares plane out of ``y`` first, and add it back to the gradient.
-    gamma : exponent of the adaptive penalty weights; 0 makes them equal.
+    gamma : exponent of the adaptive penalty weights; 0 switches them off.
     tol, max_iter : optimality violation, relative to that at zero, at which to stop; and the most iterations.
     refit : take the values from the penalised spline model on the selected entries, which is far more accurate.
         Default: unless a penalty, a width, the kernel, ``local_intercept`` or ``detrend`` is set.

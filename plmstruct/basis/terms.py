@@ -57,7 +57,8 @@ class Term:
 
 def _curve(basis: Basis, v: int) -> Iterator[Band]:
     # Modes are smooth in the rank, so the square is offered too. They are not orthogonal on few values, hence spares.
-    highest, reached = basis.margins[v].distinct + 1, 1
+    margin = basis.margins[v]
+    highest, reached = margin.distinct + 1, 1
     for resolution, degree in enumerate(_CURVE_DEGREES):
         band = [(column_of(basis.mode(v, d)), d * d / 4) for d in range(reached + 1, min(degree, highest) + 1)]
         if resolution in (1, 2):
@@ -65,7 +66,9 @@ def _curve(basis: Basis, v: int) -> Iterator[Band]:
         if resolution == 2:
             band += [(column_of(f), 1.0) for f in basis.logarithm(v)]
         if resolution == 3 and band:
-            band += [(column_of(basis.mode(v, row)), r) for row, r in zip(END_BENDS, (1.0, 1.0, 1.5, 1.5))]
+            # Beside a mass point, or between few values, a sharp bend would only mimic a jump.
+            ends = (1.0, 1.0) if margin.mass_points or margin.support is not None else (1.0, 1.0, 1.5, 1.5)
+            band += [(column_of(basis.mode(v, row)), r) for row, r in zip(END_BENDS, ends)]
         yield band
         reached = degree
 
