@@ -49,7 +49,7 @@ def test_reml_reaches_the_maximum_of_the_restricted_likelihood(seed):
 
     fit = fit_model(sample, fixed, terms, steps=300)
     ours = np.concatenate(list(fit.variances.values()))
-    best = optimize.minimize(lambda logs: criterion(np.exp(logs))[0], np.full(4, -2.0), bounds=[(-15, 5)] * 4)
+    best = optimize.minimize(lambda logs: criterion(np.exp(logs))[0], np.full(6, -2.0), bounds=[(-15, 3)] * 6)
     assert criterion(ours)[0] < best.fun + 0.1
     np.testing.assert_allclose(fit.residual, criterion(ours)[1], atol=1e-8)
 
@@ -67,6 +67,15 @@ def test_blocks_and_cached_products_give_the_plain_gram_matrix(seed, weighted, a
         dummies = np.eye(7)[labels] * roots
         plain -= dummies @ np.linalg.lstsq(dummies, plain)[0]
     np.testing.assert_allclose(sample.gram(columns), plain.T @ plain, atol=1e-8)
+
+
+def test_sums_by_level_give_what_a_large_factors_dummies_would():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"x": rng.normal(size=3000), "g": pd.Categorical(rng.integers(60, size=3000))})
+    y, weights = X.x + X.g.cat.codes % 3 + rng.normal(size=3000), rng.uniform(0.5, 2, 3000)
+    res = plmstruct.fit(X, y, weights=weights, linear=["x", "g"])
+    wls = sm.WLS(y, sm.add_constant(pd.get_dummies(X, drop_first=True, dtype=float)), weights).fit(cov_type="HC3")
+    np.testing.assert_allclose([res.params, res.bse], [wls.params[1:], wls.bse[1:]], rtol=1e-8)
 
 
 def test_the_classical_test_of_a_term_is_the_f_test():

@@ -14,11 +14,9 @@ from plmstruct.arrays import Floats, cluster_sums
 from plmstruct.basis.functions import Column
 from plmstruct.basis.terms import Key, Term
 from plmstruct.fitting.dependence import independent_units
-from plmstruct.fitting.sample import Sample, sum_over_rows
-from plmstruct.kernels.gram import whitener_of
+from plmstruct.fitting.sample import Sample
 
-COLLINEAR = 1e-11  # share of a column's sum of squares below which what the others leave of it is rounding
-_EXACT = 1e-13  # likewise for the response
+_EXACT = 1e-13  # share of the response's sum of squares below which a residual is rounding
 _START = np.array([3.0, 100.0, 100.0])  # t1, t2 and t3 of a new term, times the sum of the weights
 _BOUNDS = 1e-3, 1e11  # likewise
 _ROWS_WITH_OWN_LEVERAGE = 10_000
@@ -141,14 +139,7 @@ class Fit:
     def leverage(self) -> Floats:
         """Of each row, absorbed effects aside. With many rows the penalised columns' part is spread evenly."""
         width = len(self.columns) if self.sample.n <= _ROWS_WITH_OWN_LEVERAGE else self.unpenalised
-        read, root, out = self.sample.reader(self.columns[:width]), self.root[:width, :width], np.empty(self.sample.n)
-
-        def fill(rows: slice) -> int:
-            basis = root @ read(rows)
-            out[rows] = np.einsum("ki,ki->i", basis, basis)
-            return 0
-
-        sum_over_rows(self.sample.n, width, fill)
+        out = self.sample.squared_lengths(self.columns[:width], self.root[:width, :width])
         return out + self.edf[width:].sum() / self.sample.n * (1 - out)
 
 
@@ -181,7 +172,7 @@ def fit_model(
         columns += term.columns
     gram = sample.gram(columns)
     total, head, tail = float(gram[0, 0]), slice(1, width + 1), slice(width + 1, None)
-    whitener = whitener_of(gram[head, head], COLLINEAR * sample.squares(columns[:width], gram.diagonal()[head]))
+    whitener = sample.whitener(columns[:width], gram[head, head])
     root, edf = np.zeros((len(columns),) * 2), np.empty(len(columns))
     root[:width, :width], edf[:width] = whitener, whitener.diagonal() > 0
     variances: dict[Key, Floats] = {}

@@ -24,7 +24,8 @@ from plmstruct.kernels.gram import forward_select
 _LEVEL = 0.2  # the adjusted p-value at which a control is taken
 _SEARCHED_LEVELS = 2  # of a factor: the best measured
 _PROPOSED = 5  # terms for each estimate
-_POOL = 200  # columns for all of them, and as many again for each hundred estimates
+_TRIED = 12  # of the pooled terms, for each estimate
+_POOL = 160  # columns for all of them, and as many again for each two hundred estimates
 _PAIRED = 30  # variables that are tried in products
 _SCANNED_CELLS = 200_000  # for each order above pairs
 _DETAIL_SCANS = 1_000  # estimates times variables
@@ -69,7 +70,7 @@ def _pool(pilot: Fit, weights: Floats, sources: list[int], barred: list[set[int]
     for key, term in pilot.terms.items():
         if key.kind != "index":
             pool[key] = term_of(basis, key, 3 if key.kind == "curve" else min(term.resolution, 1))
-    room = _POOL * (1 + count / 100)
+    room = _POOL * (1 + count / 200)
     for _, term in sorted(ranked, key=lambda item: item[0]):
         if room > 0 and (extra := len(term.columns) - len(pool[term.key].columns if term.key in pool else ())) > 0:
             pool[term.key], room = term, room - extra
@@ -116,11 +117,21 @@ def find_controls(model: Model) -> dict[int, dict[Key, list[Column]]]:
         return found
     rest = remainder_of_controls(pilot, [column for term in pool for column in term.columns])
     starts, costs = run_prices(pool, (prices.of(term.key) - math.log(_LEVEL) for term in pool))
+    sizes, diagonal = np.diff(starts), rest.gram.diagonal()
     for v, scores in zip(owners, np.array(halves) @ rest.overlap):
-        open_terms = np.repeat([barred[v].isdisjoint(term.variables) for term in pool], np.diff(starts))
-        taken, allowed = np.zeros(len(pool), dtype=np.int64), np.where(open_terms, costs, np.inf)
-        gram = rest.gram + np.outer(scores, scores)  # the variable itself is the response here, not a regressor
-        forward_select(gram, scores, 1.0, pilot.df, rest.floor, starts, allowed, int(pilot.df / 4), _REBUILT, taken)
-        for t in np.flatnonzero(taken).tolist():
-            found[v][pool[t].key] = max(pool[t].columns[: taken[t]], found[v].get(pool[t].key, []), key=len)
+        alone = np.add.reduceat(pilot.df * scores**2 / (diagonal + scores**2) - 1, starts[:-1]) / np.sqrt(2 * sizes)
+        ranked = [t for t in np.argsort(-alone, kind="stable").tolist() if alone[t] > 1]
+        if not (tried := [t for t in ranked if barred[v].isdisjoint(pool[t].variables)][:_TRIED]):
+            continue
+        at, taken = (
+            np.concatenate([np.arange(starts[t], starts[t + 1]) for t in tried]),
+            np.zeros(len(tried), dtype=np.int64),
+        )
+        gram = rest.gram.take(at, axis=0).take(at, axis=1) + np.outer(
+            scores[at], scores[at]
+        )  # the variable is the response here
+        own, room = np.append(0, sizes[tried].cumsum()), int(pilot.df / 4)
+        forward_select(gram, scores[at], 1.0, pilot.df, rest.floor[at], own, costs[at], room, _REBUILT, taken)
+        for term, count in ((pool[t], count) for t, count in zip(tried, taken.tolist()) if count):
+            found[v][term.key] = max(term.columns[:count], found[v].get(term.key, []), key=len)
     return found

@@ -16,7 +16,7 @@ from plmstruct.arrays import Floats, Ints, Mask, cluster_sums
 from plmstruct.errors import check_choice, check_count
 from plmstruct.fitting.dependence import cluster_count, informative_rows, is_serial, serial_lags
 from plmstruct.fitting.reml import Fit
-from plmstruct.fitting.sample import sum_over_rows
+from plmstruct.fitting.sample import Sample, sum_over_rows
 from plmstruct.inference.model import Model
 from plmstruct.inference.targets import Estimates
 from plmstruct.kernels.groups import jackknife_residuals
@@ -42,6 +42,12 @@ def _default_kind(model: Model, keywords: Mapping[str, Any]) -> str:
         return "cluster"
     # With nothing to select it is a plain GLM, and statsmodels corrects none of those for leverage.
     return "HC0" if not model.family.is_linear and not model.verdict.p_values and not model.fit.terms else "HC3"
+
+
+def _is_cheaper_by_columns(part: Estimates) -> bool:
+    """With nearly as many estimates as columns, the sandwich's filling is a Gram matrix of the columns."""
+    is_plain = part.direct is None and part.sampling is None and not part.sample.absorber
+    return is_plain and len(part.labels) > max(len(part.columns) / 3, 30)
 
 
 @dataclass(frozen=True, eq=False)
@@ -179,11 +185,13 @@ class Covariance:
             return np.vstack(found)
 
         if self.kind not in ("cluster", "HAC"):
-            for part in parts:
-                part.sample.reader(part.columns)  # absorbed effects are computed before the threads start
+            if (only := parts[0]).loadings is not None and len(parts) == 1 and _is_cheaper_by_columns(only):
+                weighted = Sample(design, only.sample.basis, only.residual, (only.sample.roots * errors[0]) ** 2)
+                return only.loadings @ weighted.gram(only.columns)[1:, 1:] @ only.loadings.T, lone
+            weighers = [part.weigher() for part in parts]
 
             def meat(rows: slice) -> Floats:
-                return sandwich.S_white_simple(influence(rows, [part.weights(rows) for part in parts]).T)
+                return sandwich.S_white_simple(influence(rows, [weigh(rows) for weigh in weighers]).T)
 
             return sum_over_rows(design.n, max(len(part.columns) for part in parts), meat), lone
         weights = [part.all_weights() for part in parts]

@@ -8,7 +8,7 @@ from plmstruct.arrays import Floats, Ints, Mask
 from plmstruct.basis.functions import CONSTANT, Basis, as_array, column_of
 from plmstruct.errors import ExtrapolationWarning, warn, warn_if_outside
 from plmstruct.fitting.families import Family
-from plmstruct.fitting.sample import predict, sum_over_rows
+from plmstruct.fitting.sample import by_rows, predict, sum_over_rows
 from plmstruct.inference.model import Model
 from plmstruct.kernels.gram import whitener_of
 
@@ -43,14 +43,10 @@ class Support:
         return cls(numbers, whitener_of(gram, 1e-9 * gram.diagonal()))
 
     def distances(self, basis: Basis, values: Floats) -> Floats:
-        out = np.empty(values.shape[1])
+        def squares(rows: slice) -> Floats:
+            return np.square(self.whitener @ basis.evaluate(values, self.columns, rows)).sum(axis=0)
 
-        def fill(rows: slice) -> int:
-            out[rows] = np.square(self.whitener @ basis.evaluate(values, self.columns, rows)).sum(axis=0)
-            return 0
-
-        sum_over_rows(len(out), len(self.columns), fill)
-        return out
+        return by_rows((), values.shape[1], len(self.columns), squares)
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ almost exactly on any further columns that the target is controlled for. For a s
 An estimate's influence values are its weights times the residuals.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -16,7 +16,7 @@ from plmstruct.basis.functions import Column
 from plmstruct.basis.terms import Key
 from plmstruct.discovery.evidence import Remainder
 from plmstruct.fitting.reml import Fit
-from plmstruct.fitting.sample import Sample, sum_over_rows
+from plmstruct.fitting.sample import Sample, by_rows, sum_over_rows
 
 Controls = Mapping[int, Mapping[Key, Sequence[Column]]]  # for each variable, the columns of each further term
 
@@ -53,13 +53,16 @@ class Estimates:
     sampling: Floats | None = None
     bias: Floats | None = None  # times its transpose, the covariance of the smoothing bias under the prior
 
-    def weights(self, rows: slice) -> Floats:
-        found = 0.0 if self.loadings is None else self.loadings @ self.sample.reader(self.columns)(rows)
-        return np.asarray(found if self.direct is None else found + self.direct[:, rows])
+    def weigher(self) -> Callable[[slice], Floats]:
+        """A function from some rows to the weights on them."""
+        combined, direct = (
+            None if self.loadings is None else self.sample.combiner(self.columns, self.loadings),
+            self.direct,
+        )
+        return lambda rows: np.asarray((combined(rows) if combined else 0) + (0 if direct is None else direct[:, rows]))
 
     def all_weights(self) -> Floats:
-        found = 0.0 if self.loadings is None else self.sample.combine(self.columns, self.loadings)
-        return np.asarray(found if self.direct is None else found + self.direct)
+        return by_rows((len(self.labels),), self.sample.n, len(self.columns), self.weigher())
 
     def take(self, kept: Ints) -> "Estimates":
         parts = {name: getattr(self, name) for name in ("values", "loadings", "direct", "sampling", "bias")}
