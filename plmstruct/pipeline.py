@@ -2,12 +2,10 @@
 
 from dataclasses import replace
 
-import numpy as np
-
 from plmstruct.basis.functions import Basis
 from plmstruct.data.design import Design, Source
 from plmstruct.data.relations import Relations, find_relations
-from plmstruct.discovery.many import idle_controls
+from plmstruct.discovery.many import idle_controls, without_omitted
 from plmstruct.discovery.roles import Options
 from plmstruct.discovery.stage import discover
 from plmstruct.errors import ConvergenceWarning, PLMWarning, warn
@@ -18,13 +16,9 @@ from plmstruct.results.notes import NOT_CONVERGED, warnings_of
 from plmstruct.runtime import progress_bar, serial_blas
 
 
-def _relations_among(design: Design, omitted: frozenset[int]) -> Relations:
-    if not omitted:
-        return find_relations(design)
-    kept = np.setdiff1d(np.arange(len(design.variables)), list(omitted)).tolist()
-    found = find_relations(
-        replace(design, variables=tuple(design.variables[v] for v in kept), values=design.values[kept])
-    )
+def _relations_among(design: Design, options: Options) -> Relations:
+    design, _, kept = without_omitted(design, options)
+    found = find_relations(design)
     parent, cut_from = ({kept[b]: kept[a] for b, a in pairs.items()} for pairs in (found.parent, found.cut_from))
     return Relations(parent, cut_from, tuple((kept[a], kept[b], kept[c]) for a, b, c in found.products))
 
@@ -34,7 +28,7 @@ def study_of(design: Design, source: Source, options: Options, progress: bool | 
     with progress_bar(progress, "plmstruct: finding the structure"):
         basis = Basis(design)
         options = replace(options, omitted=idle_controls(design, basis, options))
-        relations = _relations_among(design, options.omitted)
+        relations = _relations_among(design, options)
         if design.instruments is None or options.treatment is None:
             study = Study(identify(discover(design, options, basis, relations), source))
         else:

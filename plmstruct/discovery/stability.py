@@ -10,6 +10,7 @@ from plmstruct import limits
 from plmstruct.arrays import Mask
 from plmstruct.data.design import Design
 from plmstruct.data.sampling import shuffled
+from plmstruct.discovery.many import without_omitted
 from plmstruct.discovery.roles import Options
 from plmstruct.discovery.stage import discover
 from plmstruct.errors import check_count, warn
@@ -39,6 +40,7 @@ def stability(
     from joblib import Parallel, delayed, effective_n_jobs
 
     check_count(n_resamples, "n_resamples")
+    design, options, _ = without_omitted(design, options)
     outcomes = []
     with progress_bar(progress, "plmstruct: subsamples", n_resamples, ""):
         tasks = (delayed(_quietly)(design, options, draw) for draw in range(n_resamples))
