@@ -14,11 +14,11 @@ from plmstruct.data.columns import Variable, read_covariate
 from plmstruct.errors import check_number, warn
 from plmstruct.inference.covariance import Covariance
 from plmstruct.inference.effects import Groups
-from plmstruct.inference.instruments import WEAK, ReducedForm
+from plmstruct.inference.instruments import ReducedForm
 from plmstruct.inference.model import Model
 from plmstruct.inference.study import AverageEffects, Study
 from plmstruct.inference.targets import Estimates
-from plmstruct.inference.treatment import ESTIMANDS
+from plmstruct.inference.treatment import ESTIMANDS, MOST_UNMATCHED, overlap_notes
 
 FEW_CLUSTERS = 10
 _MOST_GROUPS = 50
@@ -119,11 +119,8 @@ class Analysis:
             notes.append(
                 f"One or two clusters carry the evidence on {', '.join(lone)}: the standard error is unreliable."
             )
-        if self.is_weak and self.study.instrumented and self.reduced_form:
-            notes.append(
-                f"The instruments may be weak (effective F = {self.reduced_form.effective_f:.1f}), so the interval and "
-                f"p-value of {self.study.instrumented.label} are Anderson and Rubin's; its standard error is unreliable."
-            )
+        if self.study.instrumented and self.reduced_form:
+            notes += self.reduced_form.notes(self.study.instrumented.label)
         return notes
 
     @cached_property
@@ -132,13 +129,12 @@ class Analysis:
 
     @property
     def is_weak(self) -> bool:
-        return self.reduced_form is not None and self.reduced_form.effective_f < WEAK
+        return self.reduced_form is not None and self.reduced_form.is_weak
 
     def first_stage(self, alpha: float = 0.05) -> pd.Series:
-        if self.reduced_form is None or self.study.instrumented is None:
+        if self.reduced_form is None:
             raise ValueError("first_stage needs instruments= in the fit.")
-        at = self.slopes.labels.index(self.study.instrumented.label)
-        low, high = self.reduced_form.interval(self.slopes.values[at], self.slopes.errors[at], alpha)
+        low, high = self.reduced_form.interval(alpha)
         p_value = self.reduced_form.p_values(np.array([[1.0, 0.0]]))[0]
         return pd.Series(
             {"effective_f": self.reduced_form.effective_f, "ar_lower": low, "ar_upper": high, "ar_pvalue": p_value}
@@ -195,6 +191,8 @@ class Analysis:
             return self.table(*self._nonlinear_effects, pd.Index(labels, dtype=str), alpha)
         groups, name = (None, "") if by is None else self.groups(by)
         chosen = sorted(self.model.verdict.nonlinear) if variables is None else variables
+        if self.study.instrumented and self.model.verdict.options.treatment in chosen:
+            raise ValueError("The effect of an instrumented treatment is its slope; see params and first_stage.")
         effects = self.study.average_effects([v for v in chosen if self.model.design.names[v] != name], groups)
         labels = effects.estimates.labels
         index = pd.Index(labels) if groups is None else pd.MultiIndex.from_tuples(labels, names=[name, "variable"])
@@ -205,7 +203,8 @@ class Analysis:
         if why := self.why_no_treatment_effects:
             raise ValueError(f"treatment_effects needs {why}.")
         arms, (groups, name) = self.study.arms, (None, "") if by is None else self.groups(by)
-        targets, supported = arms.targets(groups)
+        targets, unmatched = arms.targets(groups), arms.unmatched(groups)
+        supported = unmatched <= MOST_UNMATCHED
         joint = self.joint([self.study.estimate(targets, arms.model.fit, arms.loose)])
         index = (
             pd.Index(joint.labels)
@@ -213,8 +212,8 @@ class Analysis:
             else pd.MultiIndex.from_tuples(joint.labels, names=[name, "effect"])
         )
         table = self.table(*np.where(supported, [joint.values, joint.errors], np.nan), index, alpha)
-        if lacking := [str(label) for label in index[~supported]]:
-            warn(f"The data cannot give the {', '.join(lacking)}: too many rows have no counterpart in the other arm.")
+        for note in overlap_notes(joint.labels, unmatched):
+            warn(note)
         if groups is not None:
             p_values = []
             for first in range(len(ESTIMANDS)):

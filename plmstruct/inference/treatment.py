@@ -4,55 +4,75 @@ The weights start as inverse propensities, and are then corrected to balance the
 lets the effect vary with whatever predicts the treatment, whether or not the search saw it vary.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from plmstruct.arrays import Floats, Mask
+from plmstruct.basis.functions import as_array
 from plmstruct.basis.terms import product, term_of
 from plmstruct.discovery.search import refine
-from plmstruct.discovery.stage import Verdict, discover
-from plmstruct.fitting.families import EXACTLY, Family, predictor_of
+from plmstruct.fitting.families import EXACTLY
 from plmstruct.fitting.reml import Fit
 from plmstruct.inference.effects import Groups, level_contrast, stack
+from plmstruct.inference.equations import built_from
 from plmstruct.inference.model import UNDERSMOOTHING, Model
 from plmstruct.inference.overlap import THIN
+from plmstruct.inference.propensity import propensity_of
 from plmstruct.inference.targets import Targets
 
 ESTIMANDS = ("ATE", "ATT", "ATO")
 _MOST_MODIFIERS = 10
-_UNMATCHED = 0.3  # share of a population that may lie where less than one row of the other arm is expected
+_ROWS_FOR_A_MODIFIER = 15  # in the smaller arm
 _HEAVIEST = 0.1  # share of an arm's starting weights that one row may have
+# Shares of an effect's population that have no counterpart in the other arm:
+_EXTRAPOLATED = 0.05  # above this, the user is told
+MOST_UNMATCHED = 0.2  # above this, there is no estimate
 
 
-def equation_for(model: Model, response: Floats, family: Family) -> Verdict:
-    """The structure of another response, such as the treatment, in the covariates."""
-    verdict = model.verdict
-    treatment = verdict.options.treatment
-    assert treatment is not None
-    omitted = verdict.options.omitted | {
-        treatment,
-        *verdict.relations.relatives(treatment),
-        *model.mover.followers(treatment),
-    }
-    options = replace(
-        verdict.options, family=family, treatment=None, omitted=omitted, forced=frozenset(), min_effect=0.0
-    )
-    options = replace(
-        options, held=options.held - omitted, method="adaptive", alpha=0.3
-    )  # a miss costs more than a flag
-    return discover(replace(model.design, y=response, offset=None), options, model.basis, verdict.relations)
-
-
-def _predictive(fit: Fit, variables: list[int]) -> list[int]:
+def _predictive(fit: Fit) -> list[int]:
     """The variables that plainly matter to this fit, the plainest first."""
     basis, places = fit.sample.basis, {column: j for j, column in enumerate(fit.fixed)}
     squares = fit.coefficients**2 / (np.square(fit.root).sum(axis=0) * fit.scale + 1e-300)
+    variables = sorted(set(basis.variables_of(as_array(fit.fixed)).ravel().tolist()) - {-1})
     strength = {}
     for v in variables:
         lines = [places[c] for c in basis.lines(v) + basis.lines(v, whole=True) if c in places]
         strength[v] = np.inf if any(v in key.variables for key in fit.terms) else squares[lines].max(initial=0)
     return sorted((v for v in variables if strength[v] > 4), key=lambda v: -strength[v])
+
+
+def _without_frozen(model: Model, v: int) -> tuple[Fit, list[int]]:
+    """The fit less the columns that were made from ``v`` outside a formula, and what ``v`` was multiplied by in them.
+
+    Such a column would stay as it is when the treatment is switched, and so hide a part of the effect.
+    """
+    fit, frozen = model.fit, sorted(built_from(model, v) - set(model.mover.followers(v)))
+    if not frozen:
+        return fit, []
+    fixed = [column for column, lost in zip(fit.fixed, model.basis.holds(as_array(fit.fixed), frozen)) if not lost]
+    partners = [a + b - v for a, b, c in model.verdict.relations.products if c in frozen and v in (a, b)]
+    return replace(fit, fixed=fixed).without([key for key in fit.terms if set(frozen) & set(key.variables)]), partners
+
+
+def _share_alone(population: Floats, rows: Mask, chance: Floats) -> float:
+    """The population's share among the rows with the least chance of an arm, which together expect none in it."""
+    order = np.flatnonzero(rows)[np.argsort(chance[rows], kind="stable")]
+    return float(population[order[chance[order].cumsum() < 1]].sum())
+
+
+def _normalised(weights: Floats) -> Floats:
+    return weights / (weights.sum(axis=1, keepdims=True) + 1e-300)
+
+
+def overlap_notes(labels: list, unmatched: Floats) -> Iterator[str]:
+    names = [label if isinstance(label, str) else f"{label[1]} of group {label[0]}" for label in labels]
+    if lacking := [name for name, share in zip(names, unmatched) if share > MOST_UNMATCHED]:
+        yield f"The data cannot give the {', '.join(lacking)}: too many rows have no counterpart in the other arm."
+    shares = [f"{name} {x:.0%}" for name, x in zip(names, unmatched) if _EXTRAPOLATED < x <= MOST_UNMATCHED]
+    if shares:
+        yield f"Poor overlap: the effect is extrapolated to rows with no counterpart in the other arm ({', '.join(shares)})."
 
 
 @dataclass(frozen=True)
@@ -67,13 +87,14 @@ class Arms:
         design, v = model.design, model.verdict.options.treatment
         assert v is not None
         treated = design.values[v] > model.basis.margins[v].low
-        family = Family("gaussian" if design.absorb else "logit")  # a logit cannot absorb short groups
-        assignment = equation_for(model, 1.0 * treated, family)
-        propensity = family.mean(predictor_of(assignment.fit)).clip(1e-9, 1 - 1e-9)
-        most = min(_MOST_MODIFIERS, int(min(treated.sum(), (~treated).sum()) // 15))
-        keys = [product(v, w) for w in _predictive(assignment.fit, assignment.order)[:most]]
-        terms = {key: term_of(model.basis, key, 1) for key in keys} | assignment.fit.terms | model.fit.terms
-        fit = refine(model.family, model.fit, [term for term in terms.values() if term.columns], 15)
+        propensity, assignment = propensity_of(model, treated)
+        fit, modifiers = _without_frozen(model, v)
+        if assignment:
+            most = min(_MOST_MODIFIERS, int(min(treated.sum(), (~treated).sum()) // _ROWS_FOR_A_MODIFIER))
+            modifiers += _predictive(assignment)[:most]
+        keys = [product(v, w) for w in modifiers]
+        terms = {key: term_of(model.basis, key, 1) for key in keys} | (assignment.terms if assignment else {})
+        fit = refine(model.family, fit, [term for term in (terms | fit.terms).values() if term.columns], 15)
         fit = model.family.settle(fit, EXACTLY)[0]
         return cls(treated, propensity, replace(model, fit=fit), fit.undersmoothed(UNDERSMOOTHING, keys))
 
@@ -83,40 +104,45 @@ class Arms:
         own = [np.median(self.propensity[self.treated]), np.median(1 - self.propensity[~self.treated])]
         return (self.propensity >= THIN * own[0]) & (1 - self.propensity >= THIN * own[1])
 
-    def _unmatched(self, population: Floats, rows: Mask, chance: Floats) -> float:
-        """The population's share among the rows with the least chance of an arm, which together expect none in it."""
-        order = np.flatnonzero(rows)[np.argsort(chance[rows], kind="stable")]
-        return float(population[order[chance[order].cumsum() < 1]].sum())
+    def _populations(self, rows: Mask) -> Floats:
+        """For each effect, each row's share. Unlike e (1 - e), the ATO's does not move with a small error in e."""
+        shares = np.array([np.ones(len(rows)), self.treated, (self.treated - self.propensity) ** 2])
+        return _normalised(shares * self._weights(rows))
 
-    def targets(self, groups: Groups | None) -> tuple[Targets, Mask]:
-        """The three effects in each group, and whether the data can give each."""
-        model, e, d = self.model, self.propensity, self.treated
-        design, sample = model.design, model.fit.sample
-        v, weights = model.verdict.options.treatment, np.ones(design.n) if design.weights is None else design.weights
+    def _weights(self, rows: Mask) -> Floats:
+        return rows * (1.0 if self.model.design.weights is None else self.model.design.weights)
+
+    def _inverse_propensities(self, rows: Mask) -> Floats:
+        """For each effect, weights that sum to 1 over the treated and to -1 over the others."""
+        e, found = self.propensity, np.zeros((len(ESTIMANDS), len(rows)))
+        for sign, arm, chance in ((1, self.treated & rows, e), (-1, ~self.treated & rows, 1 - e)):
+            shares = _normalised(np.array([np.ones(len(e)), e, e * (1 - e)]) / chance * self._weights(arm))
+            found += sign * _normalised(shares.clip(max=max(_HEAVIEST, 2 / max(arm.sum(), 1))))
+        return found
+
+    def unmatched(self, groups: Groups | None = None) -> Floats:
+        """For each effect in each group, the share of its population that has no counterpart in the other arm."""
+        e, d, found = self.propensity, self.treated, []
+        for _, rows in groups or [(None, np.ones(len(d), dtype=bool))]:
+            everyone, treated, _ = self._populations(rows)
+            if min((d & rows).sum(), (~d & rows).sum()) < 2 or (e * (1 - e)) @ rows < 0.5:
+                found += [1.0] * len(ESTIMANDS)
+            else:
+                alone = _share_alone(everyone, rows, e) + _share_alone(everyone, rows, 1 - e)
+                found += [alone, _share_alone(treated, rows, 1 - e), 0.0]
+        return np.array(found)
+
+    def targets(self, groups: Groups | None) -> Targets:
+        """The three effects in each group."""
+        model, sample, v = self.model, self.model.fit.sample, self.model.verdict.options.treatment
         assert v is not None
-        contrast = level_contrast(model, v, model.basis.margins[v].high, np.ones(design.n, dtype=bool))
-        contrast = replace(contrast, length=np.ones(design.n))
+        contrast = level_contrast(model, v, model.basis.margins[v].high, np.ones(sample.n, dtype=bool))
+        contrast = replace(contrast, length=np.ones(sample.n))
         # From a residual on the weighted scale of the link to one on the scale of the response.
         scale = sample.unit * model.family.slope(model.predictor) / sample.roots
-        parts, supported = [], []
+        parts = []
         for name, rows in groups or [(None, contrast.rows)]:
-            shares = np.array([np.ones(design.n), d, (d - e) ** 2]) * weights * rows
-            shares /= shares.sum(axis=1, keepdims=True) + 1e-300
-            start = np.zeros_like(shares)
-            for sign, arm, chance in ((1, d, e), (-1, ~d, 1 - e)):
-                raw = np.array([np.ones(design.n), e, e * (1 - e)]) / chance * weights * (arm & rows)
-                raw = np.minimum(
-                    raw,
-                    np.maximum(_HEAVIEST * raw.sum(axis=1), 2 * raw.sum(axis=1) / max((arm & rows).sum(), 1))[:, None],
-                )
-                start += sign * raw / (raw.sum(axis=1, keepdims=True) + 1e-300)
             labels = [(name, estimand) if groups else estimand for estimand in ESTIMANDS]
-            parts.append(replace(contrast.targets(model, labels, shares), start=start * scale))
-            lacking = [
-                self._unmatched(shares[0], rows, e) + self._unmatched(shares[0], rows, 1 - e),
-                self._unmatched(shares[1], rows, 1 - e),
-                0,
-            ]
-            both = min((d & rows).sum(), (~d & rows).sum()) >= 2
-            supported += [both and share <= _UNMATCHED for share in lacking]
-        return stack(parts), np.array(supported)
+            found = contrast.targets(model, labels, self._populations(rows))
+            parts.append(replace(found, start=self._inverse_propensities(rows) * scale))
+        return stack(parts)

@@ -9,9 +9,10 @@ import pandas as pd
 from plmstruct.arrays import Floats
 from plmstruct.inference.analysis import Analysis
 from plmstruct.inference.model import Model
+from plmstruct.inference.treatment import overlap_notes
 from plmstruct.results import goodness
 from plmstruct.results.layout import Summary, Table
-from plmstruct.results.names import model_line, short_label, structure_table, term_name
+from plmstruct.results.names import model_line, short_label, structure_table, term_name, value_name
 from plmstruct.results.notes import estimate_notes, listing, structure_notes, warnings_of
 
 _MOST_ROWS = 25  # in a table, unless it is asked for in full
@@ -137,7 +138,7 @@ def _facts(analysis: Analysis) -> Table:
 def _treatment(analysis: Analysis, slopes: pd.DataFrame, alpha: float, ratio: str) -> tuple[list[Table], list[str]]:
     model, v = analysis.model, analysis.model.verdict.options.treatment
     assert v is not None
-    name, notes = model.design.names[v], []
+    design, name, notes = model.design, model.design.names[v], []
     tables = _estimates(f"Treatment: {name}", slopes, analysis, alpha, len(slopes), ratio)
     if analysis.study.instrumented:
         f, low, high, _ = analysis.first_stage(alpha)
@@ -149,12 +150,21 @@ def _treatment(analysis: Analysis, slopes: pd.DataFrame, alpha: float, ratio: st
     elif not analysis.why_no_treatment_effects:
         effects, arms = analysis.treatment_effects(alpha), analysis.study.arms
         tables += _estimates("Treatment effects, doubly robust", effects, analysis, alpha, len(effects))
-        lacking = " or the ".join(effects.index[effects.estimate.isna()])
+        high, low = (value_name(design.variables[v], design.values[v][arm][0]) for arm in (arms.treated, ~arms.treated))
         notes.append(
+            f"The effects compare {short_label(name)} = {high} (treated) with {low}. ATE is the effect on all rows, ATT "
+            "on the treated, and ATO on those that could have been in either arm."
+        )
+        overlap = (
             f"Overlap: {np.count_nonzero(arms.overlapping & arms.treated):,} of {arms.treated.sum():,} treated rows and "
             f"{np.count_nonzero(arms.overlapping & ~arms.treated):,} of {(~arms.treated).sum():,} untreated ones have "
-            f"counterparts in the other arm.{f' The data cannot give the {lacking}.' * bool(lacking)} ATE is the effect on "
-            "all rows, ATT on the treated, and ATO on those that could have been in either arm."
+            "counterparts in the other arm."
+        )
+        notes.append(" ".join([overlap, *overlap_notes(list(effects.index), arms.unmatched())]))
+    if model.verdict.options.omitted - {v}:
+        notes.append(
+            f"The controls were selected for predicting {model.source.response} or {short_label(name)}, which assumes "
+            "that few of them matter. Only the treatment's intervals allow for that selection."
         )
     if v in model.verdict.nonlinear:
         notes.append(
