@@ -11,16 +11,21 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
 from plmstruct.arrays import Floats
+from plmstruct.basis.functions import as_array, column_of
 from plmstruct.basis.terms import Key, Term, curve, members, product, term_of
+from plmstruct.data.sampling import subsample
 from plmstruct.discovery.evidence import Errors, Remainder, Score
 from plmstruct.discovery.search import ENTRY, Search
 from plmstruct.discovery.shares import TESTED_RESOLUTIONS
 from plmstruct.fitting.families import ROUGHLY
-from plmstruct.fitting.reml import Fit
+from plmstruct.fitting.reml import FREE, Fit
+from plmstruct.fitting.resolution import PILOT_ROWS
 
 _SURE = 1e-3  # the elimination stops when every adjusted p-value is below this
+_PLAIN = 1e-6
 _RIVAL = 0.05  # a variable's adjusted p-value given another's terms, above which that other could be the owner
 _CLOSE = 0.5  # the least correlation of a rival
 _LEAST_FAR_ROWS = 3  # no verdict rests on fewer
@@ -108,6 +113,18 @@ def _tests(search: Search, fit: Fit, variables: set[int], errors: Errors) -> dic
     return {v: _at_null(search, test) for v, test in tests.items()}
 
 
+def _plain(search: Search, fit: Fit, variables: set[int]) -> dict[int, _Test]:
+    """The variables that need no new test: a term of theirs entered beyond doubt, and the others still do not replace it."""
+    found: dict[int, _Test] = {}
+    prices = search.prices(fit, ())
+    for key in sorted(fit.terms.keys() & search.evidence.keys(), key=lambda key: (search.evidence[key], key)):
+        entry = search.evidence[key] * math.exp(prices.of(key))
+        if key.kind != "index" and entry < _PLAIN and (own := variables.intersection(key.variables) - found.keys()):
+            now = special.chdtrc(fit.term_edf(key), fit.wald(key) / (2 * fit.inflation)) * math.exp(prices.of(key))
+            found |= dict.fromkeys(own if now < _PLAIN else (), _Test(max(entry, now), key))
+    return found
+
+
 def _at_null(search: Search, test: _Test) -> _Test:
     """Under a link, weights from the larger model make it a Wald test, which is timid. This is the score test."""
     if search.family.is_linear or test.null is None or not _SURE < test.p_value < 10:
@@ -119,14 +136,18 @@ def _at_null(search: Search, test: _Test) -> _Test:
     return replace(test, p_value=evidence.p_value * math.exp(test.prices[j]))
 
 
-def _correlations(search: Search, fit: Fit) -> Floats:
-    """Between the candidates that have one linear column; zero for other variables."""
+def _closeness(search: Search, fit: Fit) -> Floats:
+    """Between candidates that are not factors, the greatest correlation of their lines and first bends."""
     basis = fit.sample.basis
     plain = [v for v in search.candidates if not basis.has_levels(v)]
-    gram = fit.sample.gram([fit.fixed[0], *(basis.lines(v)[0] for v in plain)])[1:, 1:]
-    gram = gram[1:, 1:] - np.outer(gram[0, 1:], gram[0, 1:]) / (gram[0, 0] + 1e-9)
-    out, deviations = np.zeros((len(basis.margins),) * 2), np.sqrt(gram.diagonal().clip(1e-9))
-    out[np.ix_(plain, plain)] = np.abs(gram) / np.outer(deviations, deviations)
+    columns = [basis.lines(v)[0] for v in plain] + [column_of(*basis.of_degree(v, 2)) for v in plain]
+    matrix = basis.evaluate(
+        fit.sample.design.values.take(subsample(fit.sample.design, PILOT_ROWS), axis=1), as_array(columns)
+    )
+    matrix -= matrix.mean(axis=1, keepdims=True)
+    matrix /= np.linalg.norm(matrix, axis=1, keepdims=True) + 1e-9
+    out = np.zeros((len(basis.margins),) * 2)
+    out[np.ix_(plain, plain)] = np.abs(matrix @ matrix.T).reshape(2, len(plain), 2, len(plain)).max(axis=(0, 2))
     return out
 
 
@@ -164,10 +185,11 @@ def confirm(search: Search, fit: Fit) -> Finding:
     if not (left := left - search.forced - set(search.nuisance)):
         return finding
     # A product can take the place of a curve in the fit, and must not then get the credit for it.
-    model = fit.undersmoothed(3, [key for key in fit.terms if key.kind == "curve"])
+    model = fit.undersmoothed(3, {key: FREE for key in fit.terms if key.kind == "curve"})
     errors = Errors(fit, fit.residual, fit.scale, fit.df)
-    close, bound = _correlations(search, fit), math.inf
-    tests = _tests(search, model, left, errors)
+    close, bound = _closeness(search, fit), math.inf
+    plain = _plain(search, model, {v for v in left if np.delete(close[v], list(left)).max(initial=0) <= _CLOSE})
+    tests = _tests(search, model, left - plain.keys(), errors) | plain
 
     def record(v: int) -> None:
         if (p_value := min(bound, tests[v].p_value)) <= min(ENTRY, finding.p_values[v]):

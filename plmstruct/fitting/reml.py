@@ -22,8 +22,9 @@ _EXACT = 1e-13  # likewise for the response
 _START = np.array([3.0, 100.0])  # t1 and t2 of a new term, times the sum of the weights
 _BOUNDS = 1e-3, 1e11  # likewise
 _ROWS_WITH_OWN_LEVERAGE = 10_000
+FREE = 0.0, 300.0  # t1 and t2 at which a term's first few columns are nearly unpenalised
 _PROBES = 16
-_SETTLED = 0.02  # change in each term's degrees of freedom
+_SETTLED = 1.0  # change in each term's degrees of freedom, over all the steps allowed
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,6 +96,12 @@ class Fit:
             float(np.square(cluster_sums(directions, units)).sum() / (self.scale * leverage.sum() + 1e-300)), 1.0
         )
 
+    def wald(self, key: Key) -> float:
+        """The rise in the deviance without the term's penalised columns, in error variances."""
+        span = self.spans[key]
+        root, b = self.root[span.start :, span], self.coefficients[span]
+        return float(b @ lapack.dposv(root.T @ root, b)[1]) / self.scale
+
     def term_edf(self, key: Key) -> float:
         return float(self.edf[self.spans[key]].sum()) + len(self.terms[key].free)
 
@@ -111,10 +118,12 @@ class Fit:
             sample, self.fixed, list(self.terms.values()), self.variances, steps, self.known_scale, self.inflation
         )
 
-    def undersmoothed(self, factor: float, free: Collection[Key] = (), freedom: float = 300) -> "Fit":
-        """With every prior variance times ``factor``, and t2 of the ``free`` terms at least ``freedom`` over the rows."""
-        least = np.array([0, freedom / (self.sample.roots @ self.sample.roots)])
-        variances = {key: np.maximum(factor * t, least * (key in free)) for key, t in self.variances.items()}
+    def undersmoothed(self, factor: float, least: Mapping[Key, tuple[float, float]] | None = None) -> "Fit":
+        """With every prior variance times ``factor``, and t1 and t2 at ``least`` these over the sum of the weights."""
+        mass = self.sample.roots @ self.sample.roots
+        variances = {
+            key: np.maximum(factor * t, np.divide((least or {}).get(key, 0), mass)) for key, t in self.variances.items()
+        }
         return self.refit(list(self.terms.values()), 0, variances) if variances else self
 
     @cached_property
@@ -184,7 +193,7 @@ def fit_model(
             inverse = _inverse_factor(reduced, deviations)
             edf[width:] = (1 - np.einsum("jk,jk->k", inverse, inverse)).clip(0)
             by_term = np.add.reduceat(edf[width:], firsts)
-            if step == steps or np.abs(by_term - before).max() < _SETTLED:
+            if step == steps or np.abs(by_term - before).max() < _SETTLED / steps:
                 break
             half = inverse @ (deviations * scores)
             scale = known_scale or max(total - explained @ explained - half @ half, _EXACT * total) / df

@@ -12,9 +12,9 @@ import numpy as np
 from plmstruct.arrays import Floats, Mask
 from plmstruct.basis.functions import as_array
 from plmstruct.basis.terms import product, term_of
-from plmstruct.discovery.search import refine
 from plmstruct.fitting.families import EXACTLY
-from plmstruct.fitting.reml import Fit
+from plmstruct.fitting.reml import FREE, Fit
+from plmstruct.fitting.resolution import refine
 from plmstruct.inference.effects import Groups, level_contrast, stack
 from plmstruct.inference.equations import built_from
 from plmstruct.inference.model import UNDERSMOOTHING, Model
@@ -96,7 +96,9 @@ class Arms:
         terms = {key: term_of(model.basis, key, 1) for key in keys} | (assignment.terms if assignment else {})
         fit = refine(model.family, fit, [term for term in (terms | fit.terms).values() if term.columns], 15)
         fit = model.family.settle(fit, EXACTLY)[0]
-        return cls(treated, propensity, replace(model, fit=fit), fit.undersmoothed(UNDERSMOOTHING, keys))
+        return cls(
+            treated, propensity, replace(model, fit=fit), fit.undersmoothed(UNDERSMOOTHING, dict.fromkeys(keys, FREE))
+        )
 
     @property
     def overlapping(self) -> Mask:
