@@ -28,6 +28,16 @@ def cluster_count(design: Design, codes: Ints) -> int:
     )
 
 
+def repeats(design: Design, x: Floats) -> float:
+    """The rows for each independent value of ``x``: the mean size of a cluster if it is constant in each, or else 1."""
+    found = [1.0]
+    for codes in design.groups:
+        values = np.empty(codes.max() + 1)
+        values[codes] = x
+        found.append(design.n / len(values) if np.array_equal(values[codes], x) else 1.0)
+    return max(found)
+
+
 def is_serial(design: Design) -> bool:
     """Whether time decides which errors are correlated. In a panel, enough clusters allow for that by themselves."""
     if design.time is None or (periods := design.time.max() + 1) < MIN_CLUSTERS:

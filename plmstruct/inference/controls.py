@@ -16,6 +16,7 @@ from plmstruct.discovery.detail import details
 from plmstruct.discovery.scan import Catalogue, squared_correlations
 from plmstruct.discovery.search import promising, run_prices
 from plmstruct.discovery.shares import Prices
+from plmstruct.fitting.dependence import repeats
 from plmstruct.fitting.reml import Fit
 from plmstruct.inference.model import Model
 from plmstruct.inference.targets import remainder_of_controls
@@ -119,7 +120,8 @@ def find_controls(model: Model) -> dict[int, dict[Key, list[Column]]]:
         open_terms = np.repeat([barred[v].isdisjoint(term.variables) for term in pool], np.diff(starts))
         taken, allowed = np.zeros(len(pool), dtype=np.int64), np.where(open_terms, costs, np.inf)
         gram = rest.gram + np.outer(scores, scores)  # the variable itself is the response here, not a regressor
-        forward_select(gram, scores, 1.0, pilot.df, rest.floor, starts, allowed, int(pilot.df / 4), _REBUILT, taken)
+        df = pilot.df / repeats(pilot.sample.design, pilot.sample.design.values[v])
+        forward_select(gram, scores, 1.0, df, rest.floor, starts, allowed, int(df / 4), _REBUILT, taken)
         for t in np.flatnonzero(taken).tolist():
             found[v][pool[t].key] = max(pool[t].columns[: taken[t]], found[v].get(pool[t].key, []), key=len)
     return found
