@@ -1,14 +1,27 @@
 """The equations beside the outcome's: those of the treatment and of each instrument."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
-from plmstruct.arrays import Floats
+import numpy as np
+
+from plmstruct.arrays import Floats, cluster_sums
 from plmstruct.data.design import Design
-from plmstruct.discovery.stage import Verdict, discover
+from plmstruct.discovery.stage import Verdict, discover, linear_fit
+from plmstruct.fitting.dependence import repeats
 from plmstruct.fitting.families import Family
 from plmstruct.inference.model import Model
 
 _ALPHA = 0.3  # a term that is missed costs bias, and one too many only a little variance
+
+
+@dataclass(frozen=True)
+class _Dispersed(Family):
+    """A family whose errors are taken to have this variance."""
+
+    dispersion: float = 1.0
+
+    def known_scale(self, design: Design) -> float:
+        return self.dispersion
 
 
 def built_from(model: Model, v: int) -> set[int]:
@@ -18,11 +31,25 @@ def built_from(model: Model, v: int) -> set[int]:
     return children | {c for a, b, c in relations.products if v in (a, b)} | set(model.mover.followers(v))
 
 
+def is_assigned_by_cluster(model: Model) -> bool:
+    """Whether the treatment, or an instrument, is the same for all the rows of each cluster."""
+    design = model.design
+    sources = design.values[[model.verdict.options.treatment]] if design.instruments is None else design.instruments
+    return any(repeats(design, x) > 1 for x in sources)
+
+
 def equation_for(model: Model, design: Design, response: Floats, family: Family) -> Verdict:
     """The structure of another response in the covariates, which are not the treatment or built from it."""
     options = model.verdict.options
     assert options.treatment is not None
     omitted = options.omitted | {options.treatment} | built_from(model, options.treatment)
     options = replace(options, family=family, treatment=None, omitted=omitted, held=options.held - omitted)
-    options = replace(options, forced=frozenset(), min_effect=0.0, method="adaptive", alpha=_ALPHA)
-    return discover(replace(design, y=response, offset=None), options, model.basis, model.verdict.relations)
+    options = replace(options, forced=options.forced - omitted, min_effect=0.0, method="adaptive", alpha=_ALPHA)
+    design = replace(design, y=response, offset=None)
+    if is_assigned_by_cluster(model):
+        # Curves of the clusters' own covariates would pass through every cluster, if each row counted as evidence.
+        present = [v for v in range(len(design.variables)) if v not in omitted]
+        plain = linear_fit(design, model.basis, present, options)
+        squares = [np.square(cluster_sums(plain.residual[None], codes)).sum() for codes in (None, *design.groups)]
+        options = replace(options, family=_Dispersed(family.name, plain.scale * max(squares) / (squares[0] + 1e-300)))
+    return discover(design, options, model.basis, model.verdict.relations)

@@ -13,7 +13,7 @@ from plmstruct.discovery.stage import discover
 from plmstruct.fitting.families import Family
 from plmstruct.fitting.reml import Fit, fit_model
 from plmstruct.inference.covariance import Covariance
-from plmstruct.inference.equations import built_from, equation_for
+from plmstruct.inference.equations import built_from, equation_for, is_assigned_by_cluster
 from plmstruct.inference.model import UNDERSMOOTHING, Model, identify
 from plmstruct.inference.targets import Estimates
 from plmstruct.kernels.gram import whitener_of
@@ -142,11 +142,14 @@ def _common_fit(model: Model, responses: list[Floats]) -> Fit:
     """The outcome's fit with the terms of every equation, each as free as any of them has it, and undersmoothed."""
     terms: dict[Key, Term] = {}
     variances: dict[Key, Floats] = {}
-    for fit in (model.fit, *(equation_for(model, model.design, x, Family()).fit for x in responses)):
+    design, outcome = model.design, model.fit
+    if is_assigned_by_cluster(model):
+        outcome = equation_for(model, design, design.y - (0 if design.offset is None else design.offset), Family()).fit
+    for fit in (outcome, *(equation_for(model, design, x, Family()).fit for x in responses)):
         for key, term in fit.terms.items():
             terms[key] = max(term, terms.get(key, term), key=lambda term: term.resolution)
             variances[key] = np.maximum(UNDERSMOOTHING * fit.variances[key], variances.get(key, 0))
-    return model.fit.refit(list(terms.values()), 0, variances)
+    return outcome.refit(list(terms.values()), 0, variances)
 
 
 def _left_of(fit: Fit, x: Floats, what: str, by: str) -> Floats:
