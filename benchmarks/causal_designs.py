@@ -103,8 +103,8 @@ BINARY = {
 }
 
 
-def instrumented(seed, concentration, count=1, n=1000, clusters=0):
-    """Each instrument follows a curve of the controls that moves y too. The first-stage F is about ``concentration``."""
+def instrumented(seed, concentration, count=1, n=1000, clusters=0, by_cluster=False):
+    """Each instrument follows a curve of the controls that moves y too. ``concentration`` sets the F."""
     rng = np.random.default_rng(seed)
     x = _normal(rng, n, 5, 0.3)
     groups = np.arange(n) % (clusters or n)
@@ -112,9 +112,11 @@ def instrumented(seed, concentration, count=1, n=1000, clusters=0):
     def noise(*shape):
         return (rng.standard_normal((*shape, n)) + rng.standard_normal((*shape, clusters or n))[..., groups]) / 2**0.5
 
+    if by_cluster:  # the instrument and the controls that it follows belong to the cluster
+        x[:, :3] = x[groups, :3]
     curve = SHAPES[rng.choice([1, 2, 4, 6])](x[:, 0]) + rng.choice([0, 0.5]) * x[:, 1] * x[:, 2]
     shocks, u = noise(count), noise()
-    z = rng.uniform(0.3, 1.5, (count, 1)) * curve + shocks
+    z = rng.uniform(0.3, 1.5, (count, 1)) * curve + (shocks[:, groups] if by_cluster else shocks)
     d = np.sqrt(concentration / (2 * clusters or n)) * z.sum(axis=0) + 0.5 * x[:, 1] + rng.choice([0, 1]) * curve + u
     error = (0.8 * u + 0.6 * noise()) * np.exp(0.2 * x[:, 3])
     y = d + rng.choice([0.1, 0.3, 1]) * curve + x[:, 2] + error
@@ -126,6 +128,7 @@ INSTRUMENTED = {
     "strong, 200 rows": partial(instrumented, concentration=60, n=200),
     "three strong": partial(instrumented, concentration=60, count=3),
     "strong, 50 clusters": partial(instrumented, concentration=60, clusters=50),
+    "strong, set in 50 clusters": partial(instrumented, concentration=100, clusters=50, by_cluster=True),
     "borderline": partial(instrumented, concentration=15),
     "weak": partial(instrumented, concentration=3),
     "five weak": partial(instrumented, concentration=2, count=5),

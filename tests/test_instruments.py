@@ -26,6 +26,7 @@ def iv(data, formula="y ~ d + a + b + c", instruments="z", **options):
     return plmstruct.fit_formula(formula, data, treatment="d", instruments=instruments, **options)
 
 
+@pytest.mark.filterwarnings("ignore:The instruments disagree")
 @pytest.mark.parametrize("weights", [None, "w"])
 @pytest.mark.parametrize("absorb", [None, "g"])
 @pytest.mark.parametrize(("ours", "theirs"), [("nonrobust", "unadjusted"), ("HC1", "robust"), ("cluster", "clustered")])
@@ -112,6 +113,13 @@ def test_curves_of_the_clusters_covariates_leave_their_instrument(data):
     data = data.assign(a=own.a, b=own.b, z=own.z2, d=own.z2 + data.u, y=own.z2 + 2 * data.u + 0.5 * own.noise)
     res = iv(data, groups="g")
     assert abs(res.params["d"] - 1) < 3 * res.bse["d"] < 0.6
+
+
+def test_a_faint_curve_of_a_clusters_covariate_is_allowed_for(data):
+    own = data[["a", "z2"]].iloc[data.g].set_axis(data.index)
+    data = data.assign(a=own.a, z=own.z2 + 0.3 * own.a**2)
+    data = data.assign(d=data.z + data.u, y=data.z + 2 * data.u + 0.05 * own.a**2)
+    assert any(key.kind == "curve" for key in iv(data, groups="g")._study.instrumented.fit.terms)
 
 
 @pytest.mark.parametrize(

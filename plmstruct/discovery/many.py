@@ -26,7 +26,7 @@ _ROUNDS = 5
 
 def _select(sample: Sample, kept: list[int], controls: list[int], options: Options) -> set[int]:
     """Forward selection on each control's lines and, at a higher price, its first bend."""
-    basis, chosen = sample.basis, []
+    basis, chosen = sample.basis, list[int]()
     lines = [(v, column) for v in controls for column in basis.lines(v)]
     pairs = lines + [(v, column_of(f)) for v in controls for f in basis.of_degree(v, 2)]
     prices = math.log(len(lines) / ENTRY) + 2.0 * (np.arange(len(pairs)) >= len(lines))

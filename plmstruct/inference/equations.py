@@ -6,6 +6,7 @@ import numpy as np
 
 from plmstruct.arrays import Floats, cluster_sums
 from plmstruct.data.design import Design
+from plmstruct.discovery.roles import Options
 from plmstruct.discovery.stage import Verdict, discover, linear_fit
 from plmstruct.fitting.dependence import repeats
 from plmstruct.fitting.families import Family
@@ -33,9 +34,27 @@ def built_from(model: Model, v: int) -> set[int]:
 
 def is_assigned_by_cluster(model: Model) -> bool:
     """Whether the treatment, or an instrument, is the same for all the rows of each cluster."""
-    design = model.design
-    sources = design.values[[model.verdict.options.treatment]] if design.instruments is None else design.instruments
+    design, v = model.design, model.verdict.options.treatment
+    assert v is not None
+    sources = design.values[[v]] if design.instruments is None else design.instruments
     return any(repeats(design, x) > 1 for x in sources)
+
+
+def _for_clusters(model: Model, design: Design, options: Options) -> Options:
+    """With each row counted as evidence, curves of the clusters' own covariates would pass through every cluster.
+
+    So the errors get the variance that the clusters' sums imply. Few clusters then give a test little power, and an
+    instrumented slope has no further controls, so its equations give each such covariate a curve, which REML shrinks.
+    """
+    present = [v for v in range(len(design.variables)) if v not in options.omitted]
+    plain = linear_fit(design, model.basis, present, options)
+    squares = [np.square(cluster_sums(plain.residual[None], codes)).sum() for codes in (None, *design.groups)]
+    family = _Dispersed(options.family.name, plain.scale * max(squares) / (squares[0] + 1e-300))
+    free = set(present) - options.held - model.verdict.derived.keys()
+    curved = {v for v in free if model.basis.can_curve(v) and repeats(design, design.values[v]) > 1}
+    return replace(
+        options, family=family, forced=options.forced if design.instruments is None else options.forced | curved
+    )
 
 
 def equation_for(model: Model, design: Design, response: Floats, family: Family) -> Verdict:
@@ -47,9 +66,5 @@ def equation_for(model: Model, design: Design, response: Floats, family: Family)
     options = replace(options, forced=options.forced - omitted, min_effect=0.0, method="adaptive", alpha=_ALPHA)
     design = replace(design, y=response, offset=None)
     if is_assigned_by_cluster(model):
-        # Curves of the clusters' own covariates would pass through every cluster, if each row counted as evidence.
-        present = [v for v in range(len(design.variables)) if v not in omitted]
-        plain = linear_fit(design, model.basis, present, options)
-        squares = [np.square(cluster_sums(plain.residual[None], codes)).sum() for codes in (None, *design.groups)]
-        options = replace(options, family=_Dispersed(family.name, plain.scale * max(squares) / (squares[0] + 1e-300)))
+        options = _for_clusters(model, design, options)
     return discover(design, options, model.basis, model.verdict.relations)

@@ -70,9 +70,10 @@ def overlap_notes(labels: list, unmatched: Floats) -> Iterator[str]:
     names = [label if isinstance(label, str) else f"{label[1]} of group {label[0]}" for label in labels]
     if lacking := [name for name, share in zip(names, unmatched) if share > MOST_UNMATCHED]:
         yield f"The data cannot give the {', '.join(lacking)}: too many rows have no counterpart in the other arm."
-    shares = [f"{name} {x:.0%}" for name, x in zip(names, unmatched) if _EXTRAPOLATED < x <= MOST_UNMATCHED]
-    if shares:
-        yield f"Poor overlap: the effect is extrapolated to rows with no counterpart in the other arm ({', '.join(shares)})."
+    if shares := ", ".join(
+        f"{name} {x:.0%}" for name, x in zip(names, unmatched) if _EXTRAPOLATED < x <= MOST_UNMATCHED
+    ):
+        yield f"Poor overlap: the effect is extrapolated to rows with no counterpart in the other arm ({shares})."
 
 
 @dataclass(frozen=True)

@@ -156,9 +156,9 @@ def _treatment(analysis: Analysis, slopes: pd.DataFrame, alpha: float, ratio: st
             "on the treated, and ATO on those that could have been in either arm."
         )
         overlap = (
-            f"Overlap: {np.count_nonzero(arms.overlapping & arms.treated):,} of {arms.treated.sum():,} treated rows and "
-            f"{np.count_nonzero(arms.overlapping & ~arms.treated):,} of {(~arms.treated).sum():,} untreated ones have "
-            "counterparts in the other arm."
+            f"Overlap: {np.count_nonzero(arms.overlapping & arms.treated):,} of {arms.treated.sum():,} treated rows "
+            f"and {np.count_nonzero(arms.overlapping & ~arms.treated):,} of {(~arms.treated).sum():,} untreated ones "
+            "have counterparts in the other arm."
         )
         notes.append(" ".join([overlap, *overlap_notes(list(effects.index), arms.unmatched())]))
     if model.verdict.options.omitted - {v}:
