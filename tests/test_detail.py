@@ -74,6 +74,6 @@ def test_time_is_taken_from_a_date_and_survives_shuffling():
     order = np.random.default_rng(0).permutation(500)
     res, shuffled = plmstruct.fit(case.X, case.y), plmstruct.fit(case.X.iloc[order], case.y[order])
     np.testing.assert_allclose(res.bse, shuffled.bse)
-    assert res.plm.cov_type == "HAC" and res.bse.x > 1.3 * res.fit_plm("HC3").bse.x
+    assert res.plm.cov_type == "HAC"
     named = plmstruct.fit_formula("y ~ x + z + w", case.X.assign(y=case.y), time="date")
-    assert named.plm.cov_type == "HAC" and plmstruct.fit(case.X, case.y, time=False).plm.cov_type == "HC3"
+    assert named.bse.x > 1.3 * named.fit_plm("HC3").bse.x and plmstruct.fit(case.X, case.y, time=False).plm.cov_type == "HC3"

@@ -140,7 +140,7 @@ def test_the_estimator_alone_withstands_an_outlier_tiny_weights_and_few_absorbed
 
 def test_collinear_columns_and_extrapolation_are_named():
     X, y = wave(300)
-    with pytest.warns(plmstruct.PLMWarning, match="x4 is collinear"):
+    with pytest.warns(plmstruct.PLMWarning, match="x4: it is collinear"):
         learned = plmstruct.learn_hessian(np.column_stack([X, X[:, 1]]), y)
     with pytest.warns(plmstruct.ExtrapolationWarning, match="'x1'"):
         learned.gradient([[5, 0, 0, 0]])

@@ -34,7 +34,7 @@ def dense(sample, columns):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_reml_reaches_the_maximum_of_the_restricted_likelihood(seed):
-    sample, fixed = problem(seed)
+    sample, fixed = problem(seed, 70)
     terms = [term_of(sample.basis, curve(0), 3), term_of(sample.basis, product(0, 1), 1)]
     X, y = dense(sample, fixed), sample.target
     parts = [(Z := dense(sample, term.columns)) * prior @ Z.T for term in terms for prior in term.priors]

@@ -12,7 +12,7 @@ from plmstruct import limits
 from plmstruct.arrays import Floats, Ints, Mask
 from plmstruct.data import columns, naming, outcome, tables
 from plmstruct.data.columns import Variable
-from plmstruct.errors import check_choice, position_of, positions_of
+from plmstruct.errors import TooLittleInformation, check_choice, position_of, positions_of
 
 
 def compact(codes: Any) -> Ints:
@@ -95,6 +95,7 @@ class Source:
     inputs: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # the raw columns behind each candidate
     values: Floats | None = field(default=None, repr=False)  # the design's own array
     table: pd.DataFrame | None = field(default=None, repr=False)  # a formula's data, on all rows
+    absorb: tuple[pd.Series, ...] = field(default=(), repr=False)  # the labels as given, on all rows
 
     def raw(self) -> pd.DataFrame | None:
         """The columns named in ``inputs``, on the kept rows. Without a formula these are the candidates, decoded."""
@@ -203,7 +204,9 @@ def _check_rows(rows: int, given: int, coefficients: int) -> None:
     if rows < needed:
         causes = "missing values, zero weight or no information"
         dropped = f" after dropping {given - rows:,} with {causes}" if given > rows else ""
-        raise ValueError(f"Too few rows: {rows}{dropped}. With {coefficients} columns, at least {needed} are needed.")
+        raise TooLittleInformation(
+            f"Too few rows: {rows}{dropped}. With {coefficients} columns, at least {needed} are needed."
+        )
 
 
 def _check_shape(rows: int, width: int, many_controls: bool) -> None:
@@ -374,4 +377,5 @@ def read_design(
         zero_groups=zero_groups,
         inputs={name: (name,) for name in design.names},
         values=values,
+        absorb=tuple(part.copy(deep=False) for part in several["absorb"]),
     )

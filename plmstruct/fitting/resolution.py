@@ -13,6 +13,7 @@ SEARCH_STEPS = 5  # of REML, between rounds
 LEAST_CURVE = 2  # resolution
 COLUMN_COST = 2e-4  # share of the residual variance that a column of a product must save; a curve's, a quarter of that
 _MOST_COLUMNS = 250  # penalised; past it, a product enters only if it has a new variable, and none is refined
+_BEYOND_THE_LIMIT = 0.1  # unless that saves this share of the residual variance
 _HEADROOM = 3  # columns for each degree of freedom
 
 
@@ -56,7 +57,8 @@ def _finer(fit: Fit, term: Term, room: int) -> Term:
     prior, is_product = fit.variances[term.key] @ finer.priors, term.key.kind == "product"
     signal = used / (1 - used) * prior[len(term.columns) :] / prior[: len(term.columns)][finest].mean()
     cost = 1 + COLUMN_COST / (1 if is_product else 4) * len(signal) * fit.sample.n
-    return finer if signal @ (signal / (1 + signal)) > cost and (len(signal) <= room or not is_product) else term
+    cost += _BEYOND_THE_LIMIT * fit.sample.n * (is_product and len(signal) > room)
+    return finer if signal @ (signal / (1 + signal)) > cost else term
 
 
 def refine(family: Family, fit: Fit, terms: Sequence[Term], steps: int = SEARCH_STEPS, calibrate: bool = False) -> Fit:
