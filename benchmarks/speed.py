@@ -1,4 +1,4 @@
-"""A fit with its errors and average effects against mgcv's bam, on the same data in one run: python -m benchmarks.speed"""
+"""A fit with its errors and effects against mgcv's bam, in one run: python -m benchmarks.speed"""
 
 import warnings
 

@@ -23,7 +23,8 @@ from plmstruct.discovery.evidence import Errors, Remainder
 from plmstruct.discovery.roles import Options
 from plmstruct.discovery.search import ENTRY
 from plmstruct.discovery.shares import RESOLUTION_PRICES
-from plmstruct.discovery.stage import discover, linear_fit
+from plmstruct.discovery.stage import discover
+from plmstruct.discovery.start import linear_fit
 from plmstruct.errors import check_count, check_number
 from plmstruct.fitting.families import EXACTLY, Family
 from plmstruct.inference.model import Model, identify

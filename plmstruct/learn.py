@@ -9,7 +9,8 @@ from plmstruct.data.design import read_design
 from plmstruct.data.relations import Relations
 from plmstruct.data.tables import as_frame
 from plmstruct.discovery.roles import Options
-from plmstruct.discovery.stage import discover, tame_rows
+from plmstruct.discovery.stage import discover
+from plmstruct.discovery.start import tame_rows
 from plmstruct.errors import check_choice, check_count, check_number, warn
 from plmstruct.hessian.features import KERNELS
 from plmstruct.hessian.problem import Tuning, check_size

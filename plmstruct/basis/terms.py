@@ -31,7 +31,7 @@ Band = list[tuple[Column, float]]  # the columns that one resolution adds, each 
 
 
 class Key(NamedTuple):
-    """``kind`` is curve, product, step, point, heaps, season, band, far or index; ``at`` is a value, period or index."""
+    """``kind`` is curve, product, step, point, heaps, season, band, far or index; ``at`` says which one."""
 
     kind: str
     variables: tuple[int, ...]

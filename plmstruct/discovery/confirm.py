@@ -114,7 +114,7 @@ def _tests(search: Search, fit: Fit, variables: set[int], errors: Errors) -> dic
 
 
 def _plain(search: Search, fit: Fit, variables: set[int]) -> dict[int, _Test]:
-    """The variables that need no new test: a term of theirs entered beyond doubt, and the others still do not replace it."""
+    """The variables that need no new test: a term of theirs entered beyond doubt, and no other replaces it."""
     found: dict[int, _Test] = {}
     prices = search.prices(fit, ())
     for key in sorted(fit.terms.keys() & search.evidence.keys(), key=lambda key: (search.evidence[key], key)):

@@ -1,4 +1,4 @@
-"""Detail finer than a curve: steps, mass points, heaps, seasons and fast waves, found from sums of a residual in narrow bins."""
+"""Steps, mass points, heaps, seasons and fast waves, found from a residual's sums in narrow bins."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from fractions import Fraction
@@ -50,7 +50,7 @@ def _period(sums: Floats, frequency: float, spacing: float, on_lattice: bool) ->
 
 
 def _lines(power: Floats, first: int) -> list[int]:
-    """The highest peaks of a periodogram that stand far above their surroundings, as those of wandering noise do not."""
+    """The highest peaks of a periodogram that stand far above their surroundings, unlike those of a drift."""
     found, left = [], power.copy()
     left[:first] = 0
     for _ in range(_PEAKS):

@@ -56,6 +56,10 @@ class Family:
         return self.name in ("logit", "probit")
 
     @property
+    def link_name(self) -> str:
+        return {"gaussian": "identity", "poisson": "log"}.get(self.name, self.name)
+
+    @property
     def statsmodels(self) -> Any:
         return _families()[self.name]
 

@@ -121,7 +121,7 @@ class Fit:
     def undersmoothed(
         self, factor: float, least: Mapping[Key, tuple[float, float, float]] | None = None, spared: Collection[Key] = ()
     ) -> "Fit":
-        """With the variances, but for ``spared`` terms, times ``factor``, and at ``least`` these over the sum of the weights."""
+        """With the variances times ``factor`` unless ``spared``, and at ``least`` these over the total weight."""
         mass, least = self.sample.roots @ self.sample.roots, least or {}
         variances = {
             key: np.maximum(t if key in spared else factor * t, np.divide(least.get(key, 0), mass))

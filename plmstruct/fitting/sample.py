@@ -125,7 +125,7 @@ class Sample:
 
     @cached_property
     def _large_factor(self) -> tuple[dict[Column, int], Ints]:
-        """The level behind each dummy of the largest factor, and each row's level: sums by level replace the dummies."""
+        """The level behind each dummy of the largest factor, and each row's. Sums by level replace the dummies."""
         sizes = [len(variable.levels or ()) for variable in self.design.variables]
         if self.absorber or max(sizes) < _MANY_LEVELS:
             return {}, np.empty(0, dtype=np.int64)

@@ -135,7 +135,8 @@ def partial_effect(
             curve = _numeric_curve(analysis, v, rows, points, origin, derivative, response)
             if not is_estimable(model.fit, curve.functionals[curve.functionals.any(axis=1)]).all():
                 warn(
-                    f"The linear part of {variable.name!r} is not identified: the curve is known only up to a straight line."
+                    f"The linear part of {variable.name!r} is not identified: "
+                    "the curve is known only up to a straight line."
                 )
             values, factor = estimate_curve(analysis, v, curve, uniform)
         critical = _uniform_critical(analysis, factor, alpha) if uniform else None

@@ -16,6 +16,7 @@ from plmstruct.discovery.detail import details
 from plmstruct.discovery.scan import Catalogue, squared_correlations
 from plmstruct.discovery.search import promising, run_prices
 from plmstruct.discovery.shares import Prices
+from plmstruct.fitting.dependence import repeats
 from plmstruct.fitting.reml import Fit
 from plmstruct.inference.model import Model
 from plmstruct.inference.targets import remainder_of_controls
@@ -119,19 +120,16 @@ def find_controls(model: Model) -> dict[int, dict[Key, list[Column]]]:
     starts, costs = run_prices(pool, (prices.of(term.key) - math.log(_LEVEL) for term in pool))
     sizes, diagonal = np.diff(starts), rest.gram.diagonal()
     for v, scores in zip(owners, np.array(halves) @ rest.overlap):
-        alone = np.add.reduceat(pilot.df * scores**2 / (diagonal + scores**2) - 1, starts[:-1]) / np.sqrt(2 * sizes)
+        df = pilot.df / repeats(pilot.sample.design, pilot.sample.design.values[v])
+        alone = np.add.reduceat(df * scores**2 / (diagonal + scores**2) - 1, starts[:-1]) / np.sqrt(2 * sizes)
         ranked = [t for t in np.argsort(-alone, kind="stable").tolist() if alone[t] > 1]
         if not (tried := [t for t in ranked if barred[v].isdisjoint(pool[t].variables)][:_TRIED]):
             continue
-        at, taken = (
-            np.concatenate([np.arange(starts[t], starts[t + 1]) for t in tried]),
-            np.zeros(len(tried), dtype=np.int64),
-        )
-        gram = rest.gram.take(at, axis=0).take(at, axis=1) + np.outer(
-            scores[at], scores[at]
-        )  # the variable is the response here
-        own, room = np.append(0, sizes[tried].cumsum()), int(pilot.df / 4)
-        forward_select(gram, scores[at], 1.0, pilot.df, rest.floor[at], own, costs[at], room, _REBUILT, taken)
+        at = np.concatenate([np.arange(starts[t], starts[t + 1]) for t in tried])
+        # The variable itself is the response here, not a regressor.
+        gram = rest.gram.take(at, axis=0).take(at, axis=1) + np.outer(scores[at], scores[at])
+        own, taken = np.append(0, sizes[tried].cumsum()), np.zeros(len(tried), dtype=np.int64)
+        forward_select(gram, scores[at], 1.0, df, rest.floor[at], own, costs[at], int(df / 4), _REBUILT, taken)
         for term, count in ((pool[t], count) for t, count in zip(tried, taken.tolist()) if count):
             found[v][term.key] = max(term.columns[:count], found[v].get(term.key, []), key=len)
     return found

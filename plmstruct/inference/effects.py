@@ -64,6 +64,7 @@ class Contrast:
     high: Floats
     length: Floats
     rows: Mask  # over which it is averaged
+    extrapolates: bool = False
 
     def targets(self, model: Model, labels: list, shares: Floats, on_link: bool = False) -> Targets:
         """Its means under ``shares``, targets by rows, each of which sums to one."""
@@ -115,10 +116,10 @@ def contrasts(model: Model, v: int) -> Iterator[Contrast]:
         if any(v in key.variables for key in model.fit.terms):
             present = present_levels(model, v, levels)
         for level, rows in zip(levels[1:], present[1:] & present[0] & ~margin.is_far(x)):
-            # With nothing in common, the level's own rows ask the least of the model.
-            yield level_contrast(
-                model, v, level, rows if rows.sum() >= min(_LEAST_OVERLAP, (x == level).sum()) else x == level
-            )
+            if rows.sum() >= min(_LEAST_OVERLAP, (x == level).sum()):
+                yield level_contrast(model, v, level, rows)
+            else:  # with nothing in common, the level's own rows ask the least of the model
+                yield replace(level_contrast(model, v, level, x == level), extrapolates=True)
         return
     points = [key.at for key in model.fit.terms if key == Key("point", (v,), key.at)]
     low, high = neighbours(margin, x)
@@ -135,9 +136,9 @@ def stack(parts: Sequence[Targets]) -> Targets:
 
 def average_targets(
     model: Model, variables: Sequence[int], groups: Groups | None = None, on_link: bool = False
-) -> tuple[Targets, dict[str, int]]:
-    """Each label's average effect, in each group if there are any, and the number of rows that it is taken over."""
-    design, parts, counts = model.design, [], {}
+) -> tuple[Targets, dict[str, int], list[str]]:
+    """Each label's average effect, in each of any groups; the rows it is over; and the labels with no overlap."""
+    design, parts, counts, extrapolated = model.design, [], {}, []
     for v in variables:
         for label, contrast in zip(design.variables[v].labels, contrasts(model, v)):
             masks = np.array([contrast.rows & rows for _, rows in groups] if groups else [contrast.rows])
@@ -147,4 +148,5 @@ def average_targets(
                 contrast.targets(model, [(name, label) for name, _ in groups] if groups else [label], shares, on_link)
             )
             counts[label] = int(contrast.rows.sum())
-    return stack(parts) if parts else slope_targets(model.fit, []), counts
+            extrapolated += [label] * contrast.extrapolates
+    return stack(parts) if parts else slope_targets(model.fit, []), counts, extrapolated

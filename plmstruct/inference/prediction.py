@@ -98,7 +98,8 @@ class Predictor:
         inside = (held == values)[self.nonlinear].all(axis=0)  # the others have had their warning
         if not quiet and (count := np.count_nonzero(((distances > self.far) | (tame != h)) & inside)):
             warn(
-                f"Extrapolation: {count:,} row(s) combine values that are far from the joint data; the model says little there.",
+                f"Extrapolation: {count:,} row(s) combine values that are far from the joint data; "
+                "the model says little there.",
                 ExtrapolationWarning,
             )
         return self.level + tame + predict(self.basis, values, self.columns[~self.in_h], self.coefficients[~self.in_h])

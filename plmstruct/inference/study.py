@@ -26,6 +26,7 @@ class AverageEffects:
     estimates: Estimates
     estimable: Mask
     rows: dict[str, int]  # that each label's effect is taken over
+    extrapolated: list[str]
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,11 +67,12 @@ class Study:
     def average_effects(
         self, variables: Sequence[int], groups: Groups | None = None, on_link: bool = False
     ) -> AverageEffects:
-        targets, rows = average_targets(self.model, variables, groups, on_link)
+        targets, rows, extrapolated = average_targets(self.model, variables, groups, on_link)
         return AverageEffects(
             self.estimate(targets, loose=self.model.rough if self.double_selection else None),
             is_estimable(self.model.fit, targets.functionals),
             rows,
+            extrapolated,
         )
 
     @cached_property

@@ -1,7 +1,7 @@
 """Every estimate is a target: a linear functional l of the fit, corrected by a weighted sum of the residuals.
 
 The weights w = X (G + 1/D)^-1 l reproduce the functional on the model's columns, as far as their penalties allow, and
-almost exactly on any further columns that the target is controlled for. For a slope they are its variable's own residual.
+almost exactly on the target's controls. For a slope they are its variable's own residual.
 An estimate's influence values are its weights times the residuals.
 """
 
@@ -93,7 +93,7 @@ def remainder_of_controls(loose: Fit, columns: list[Column]) -> Remainder:
 
 
 def estimate(fit: Fit, loose: Fit, targets: Targets, controls: Controls, prior: Fit | None = None) -> Estimates:
-    """``loose`` is the same model as ``fit`` with the variances for the weights, and ``prior`` with those for the bias."""
+    """``loose`` is ``fit`` with the variances for the weights, and ``prior`` with those for the bias."""
     sample, width = loose.sample, len(fit.columns)
     added = list(dict.fromkeys(c for terms in controls.values() for columns in terms.values() for c in columns))
     columns, direct = fit.columns + added, targets.start

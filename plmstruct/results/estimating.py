@@ -20,7 +20,7 @@ class Estimating:
 
     @serial_blas()
     def predict(self, X: Any = None, *, offset: Any = None) -> Any:
-        """The mean response, without absorbed effects. A Series for pandas input, else an array; NaN for a missing value.
+        """The mean response, without absorbed effects. A Series for a pandas table, else an array.
 
         A fit with an offset needs one here too, unless ``X`` holds the column that it was named after.
         """
@@ -124,7 +124,7 @@ class Estimating:
     @property
     @serial_blas()
     def indices(self) -> list[pd.DataFrame]:
-        """For each index term, its variables' loadings in their own units, scaled so that ``standardised`` has length one."""
+        """For each index, its loadings in the variables' units, scaled so that ``standardised`` has length one."""
         found = []
         for key in (key for key in self._analysis.model.fit.terms if key.kind == "index"):
             estimates, scales = self._analysis.study.loadings(key)

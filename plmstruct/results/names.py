@@ -8,7 +8,7 @@ import pandas as pd
 from plmstruct.basis.terms import Key, edges, members
 from plmstruct.data.columns import Variable
 from plmstruct.discovery.index import turned_loadings
-from plmstruct.discovery.stage import variance_share
+from plmstruct.discovery.small_effects import variance_share
 from plmstruct.inference.model import Model
 
 
@@ -41,7 +41,8 @@ def term_name(model: Model, key: Key) -> str:
         return f"{variable.name} {'>=' if key.kind == 'step' else '='} {value_name(variable, key.at)}"
     if key.kind == "season":
         return f"season({variable.name}, period {key.at:.4g})"
-    return f"{ {'heaps': 'heaps', 'band': 'waves'}.get(key.kind, 'h') }({', '.join(model.design.names[v] for v in key.variables)})"
+    function = {"heaps": "heaps", "band": "waves"}.get(key.kind, "h")
+    return f"{function}({', '.join(model.design.names[v] for v in key.variables)})"
 
 
 def blocks_of(model: Model) -> list[Key]:
@@ -68,7 +69,7 @@ def model_line(model: Model, most_linear: int | None = None) -> str:
     parts += ["fixed effects"] * bool(model.design.absorb) + ["offset"] * (model.source.offset_name is not None)
     response = model.source.response
     if not model.family.is_linear:
-        response = f"{'log' if model.family.name == 'poisson' else model.family.name}(E {response})"
+        response = f"{model.family.link_name}(E {response})"
     return f"{response} ~ {' + '.join(parts) or 1}"
 
 

@@ -20,7 +20,7 @@ def listing(names: list[str], most: int = 8) -> str:
 
 
 def far_value_notes(model: Model) -> Iterator[tuple[str, bool]]:
-    """A sentence on each column with far values, and whether they are outliers, not a code that the model allows for."""
+    """A sentence on each column with far values, and whether they are outliers and not a code."""
     for v in model.verdict.order:
         if (margin := model.basis.margins[v]).far_rows:
             variable, is_held = model.design.variables[v], v in model.verdict.options.held
@@ -40,8 +40,8 @@ def warnings_of(model: Model) -> Iterator[str]:
     yield from (note for note, is_alarming in far_value_notes(model) if is_alarming)
     if verdict.wild_rows:
         yield (
-            f"Outlier: {model.source.response} has {verdict.wild_rows} value(s) far beyond all the others. Those rows are "
-            "left out of the search for structure but kept in the estimates, which may rest on them."
+            f"Outlier: {model.source.response} has {verdict.wild_rows} value(s) far beyond all the others. Those rows "
+            "are left out of the search for structure but kept in the estimates, which may rest on them."
         )
     if not verdict.converged:
         yield NOT_CONVERGED
@@ -68,24 +68,31 @@ def structure_notes(model: Model) -> Iterator[str]:
     verdict, names, response = model.verdict, model.design.names, model.source.response
     if verdict.p_values:
         yield (
-            f"adj. p tests linearity, adjusted for the whole search (alpha = {verdict.options.alpha:g}). 'linear' means "
-            "that no curvature or interaction was detected, not that there is none."
+            f"adj. p tests linearity, adjusted for the whole search (alpha = {verdict.options.alpha:g}). 'linear' "
+            "means that no curvature or interaction was detected, not that there is none."
         )
     if verdict.nonlinear:
-        yield "edf: the degrees of freedom of the variable's terms. share: the part of the variance of y due to its curvature and interactions."
+        yield (
+            "edf: the degrees of freedom of the variable's terms. share: the part of the variance of y due to its "
+            "curvature and interactions."
+        )
     for group in verdict.groups:
-        yield f"{', '.join(names[v] for v in group)} are too closely related to tell whose curvature they share, so each is nonlinear."
+        close = ", ".join(names[v] for v in group)
+        yield f"{close} are too closely related to tell whose curvature they share, so each is nonlinear."
     yield from (note for note, is_alarming in far_value_notes(model) if not is_alarming)
     if details := [term_name(model, key) for key in model.fit.terms if key.kind in ("season", "heaps", "band")]:
         yield f"The model also holds {listing(details)}."
     if not model.family.is_linear:
-        yield f"The verdict and the slopes are on the scale of the {'log' if model.family.name == 'poisson' else model.family.name} link."
+        yield f"The verdict and the slopes are on the scale of the {model.family.link_name} link."
     elif len(np.unique(model.design.y)) == 2:
-        yield 'The response has two values, so the verdict is about probabilities, which bend near 0 and 1. For log odds, use family="logit".'
+        yield (
+            "The response has two values, so the verdict is about probabilities, which bend near 0 and 1. "
+            'For log odds, use family="logit".'
+        )
     elif _follows_the_linear_fit(model):
         yield (
-            f"The interactions are mostly one curve along the linear fit, so the scale of {response} may be their cause. "
-            'Try its logarithm, or a family such as "poisson".'
+            f"The interactions are mostly one curve along the linear fit, so the scale of {response} may be their "
+            'cause. Try its logarithm, or a family such as "poisson".'
         )
 
 
@@ -102,6 +109,9 @@ def estimate_notes(analysis: Analysis) -> Iterator[str]:
             "Average effects leave out mass points, far values and rows where the levels do not overlap. "
             f"Of the {model.design.n:,} rows, these are used: {listing(partial, 12)}."
         )
+    if effects.extrapolated:
+        labels = listing([short_label(label) for label in effects.extrapolated])
+        yield f"No rows overlap with the reference for {labels}. Each is averaged over its own rows, by extrapolation."
     treatment = model.verdict.options.treatment
     outside = {
         v: [term_name(model, key) for key in terms if key not in model.fit.terms] for v, terms in study.controls.items()
@@ -112,5 +122,5 @@ def estimate_notes(analysis: Analysis) -> Iterator[str]:
     if adjusted:
         shown = "; ".join(f"{short_label(names[v])} for {listing(outside[v], 3)}" for v in adjusted[:4])
         more = f"; and {len(adjusted) - 4} more variable(s)" * (len(adjusted) > 4)
-        yield f"Each estimate is also adjusted for the terms that predict its own variable (see .controls): {shown}{more}."
+        yield f"Each estimate is also adjusted for terms that predict its variable (see .controls): {shown}{more}."
     yield from analysis.notes
