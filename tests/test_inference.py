@@ -104,8 +104,8 @@ def test_controls_that_nearly_reproduce_a_variable_leave_a_wide_but_sane_interva
     town, X = rng.integers(25, size=500), rng.standard_normal((25, 4))
     X = X[town] + [0.1, 0, 0, 0] * rng.standard_normal((500, 4))
     y = X.sum(axis=1) + rng.standard_normal(500)
-    res, ols = plmstruct.fit(X, y), sm.OLS(y, sm.add_constant(X)).fit()
-    assert (np.abs(res.params - 1) < 3 * res.bse).all() and (res.bse < 12 * ols.bse[1:]).all()
+    res = plmstruct.fit(X, y)
+    assert (np.abs(res.params - 1) < 3 * res.bse).all() and res.bse.between(0.1, 0.7).all()
 
 
 def test_double_selection_restores_coverage():

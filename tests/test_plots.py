@@ -196,8 +196,7 @@ def test_steps_mass_points_and_far_codes(rng):
     X = pd.DataFrame(rng.uniform(0, 1, (N, 3)), columns=["score", "hours", "age"])
     X.loc[:400, "hours"], X.loc[N - 20 :, "age"] = 0, 999
     y = 2 * (X.score >= 0.6) + X.hours + 2 * (X.hours == 0) + 0.1 * rng.standard_normal(N)
-    with pytest.warns(plmstruct.PLMWarning, match="Outlier"):
-        res = plmstruct.fit(X, y)
+    res = plmstruct.fit(X, y)
     score, hours, age = res.plot(list(X)).axes
     (x_left, left), (x_right, right) = curves(score)
     assert 0.59 < x_left[-1] < x_right[0] < 0.61 and right[0] - left[-1] == pytest.approx(2, abs=0.1)

@@ -18,11 +18,11 @@ from plmstruct.basis.functions import as_array, column_of
 from plmstruct.basis.terms import Key, Term, curve, members, product, term_of
 from plmstruct.data.sampling import subsample
 from plmstruct.discovery.evidence import Errors, Remainder, Score
-from plmstruct.discovery.search import ENTRY, Search
+from plmstruct.discovery.search import ENTRY, Search, redundant_terms
 from plmstruct.discovery.shares import TESTED_RESOLUTIONS
 from plmstruct.fitting.families import ROUGHLY
 from plmstruct.fitting.reml import FREE, Fit
-from plmstruct.fitting.resolution import PILOT_ROWS
+from plmstruct.fitting.resolution import PILOT_ROWS, SEARCH_STEPS
 
 _SURE = 1e-3  # the elimination stops when every adjusted p-value is below this
 _PLAIN = 1e-6
@@ -180,12 +180,16 @@ def _rivals(v: int, test: _Test, others: list[int], errors: Errors) -> Iterator[
 
 def confirm(search: Search, fit: Fit) -> Finding:
     basis = fit.sample.basis
+    # A product can take the place of a curve in the fit, and must not then get the credit for it.
+    free = {key: FREE for key in fit.terms if key.kind == "curve"}
+    model = fit.undersmoothed(3, free)
+    if redundant := redundant_terms(search, model):
+        fit = model.refit([term for key, term in fit.terms.items() if key not in redundant], SEARCH_STEPS)
+        model = fit.undersmoothed(3, free)
     finding = Finding(fit, dict.fromkeys(set(search.candidates) - search.forced, 1.0))
     left = members(fit.terms) | {v for v in search.candidates if basis.margins[v].far_rows >= LEAST_FAR_ROWS}
     if not (left := left - search.forced - set(search.nuisance)):
         return finding
-    # A product can take the place of a curve in the fit, and must not then get the credit for it.
-    model = fit.undersmoothed(3, {key: FREE for key in fit.terms if key.kind == "curve"})
     errors = Errors(fit, fit.residual, fit.scale, fit.df)
     close, bound = _closeness(search, fit), math.inf
     plain = _plain(search, model, {v for v in left if np.delete(close[v], list(left)).max(initial=0) <= _CLOSE})

@@ -80,16 +80,13 @@ def with_steps_placed(search: Search, fit: Fit) -> Fit:
     return fit
 
 
-def _without_redundant(search: Search, fit: Fit) -> Fit:
-    """Later terms may explain what an earlier one stood in for. Curves stay while their variable is in use."""
+def redundant_terms(search: Search, fit: Fit) -> list[Key]:
+    """Those that later terms explain, which are not tried again. Curves stay while their variable is in use."""
     claims = [key for key in fit.terms if key in search.evidence and key.kind not in ("curve", "index")]
-    redundant = [key for key in claims if fit.wald(key) < _REDUNDANT]
-    if not redundant:
-        return fit
+    search.refuted.update(redundant := [key for key in claims if fit.wald(key) < _REDUNDANT])
     for key in redundant:
         del search.evidence[key]
-    search.refuted.update(redundant)
-    return fit.without(redundant)
+    return redundant
 
 
 def promising(
@@ -117,15 +114,29 @@ def run_prices(terms: Sequence[Term], prices: Iterable[float]) -> tuple[Ints, Fl
     return starts, by_column
 
 
+def _collinearity(search: Search, fit: Fit) -> Floats:
+    """For each variable, and 0 for padding, the share of its line that the other lines explain."""
+    basis, width = fit.sample.basis, len(fit.fixed)
+    gram, places = fit.sample.gram(fit.fixed)[1:, 1:], {column: j for j, column in enumerate(fit.fixed)}
+    spread = gram.diagonal() - gram[0] ** 2 / (gram[0, 0] + 1e-9)
+    explained, shares = (
+        1 - 1 / (spread * np.square(fit.root[:width, :width]).sum(axis=0) + 1e-9),
+        np.zeros(len(basis.margins) + 1),
+    )
+    for v in search.candidates:
+        shares[v] = 1 if (j := places.get(basis.lines(v)[0])) is None or explained[j] < -1 else explained[j]
+    return shares
+
+
 def _smooth_terms(search: Search, fit: Fit) -> list[Term]:
     sample, skipped, prices = fit.sample, search.refuted | fit.terms.keys(), search.prices(fit, fit.terms)
     catalogue = search.catalogue(fit)
     surprises, resolutions = catalogue.surprises(squared_scores(sample, catalogue.columns, fit.residual))
     known = np.isin(catalogue.variables, [-1, *prices.known - {search.treatment}]).all(axis=1)
-    # A rough score understates a term that the model nearly holds, a curve above all, so it need not reach its price.
-    slack = np.where(catalogue.variables[:, 1] < 0, 1.6, np.where(known, 0.5, 1.0)) * _SHORTFALL
     net = surprises - np.maximum(prices.of_products(catalogue.variables), known * _MATTERS * sample.n / 4)
-    net += slack / (2 if sample.n > 2 * PILOT_ROWS else 1)
+    # A rough score understates a term that the model nearly holds: a curve, or one of collinear variables.
+    slack = (1 + _collinearity(search, fit)[catalogue.variables].max(axis=1)) * _SHORTFALL / 2
+    net += slack * np.where(catalogue.variables[:, 1] < 0, 1.6, np.where(known, 0.5, 1.0))
     terms, size = [], 0
     for term in promising(fit, catalogue, np.where(net > 0, net, -np.inf), resolutions, skipped, 30 + len(skipped)):
         if (size := size + min(len(term.columns), _TESTED_COLUMNS // 4)) > _TESTED_COLUMNS:
@@ -191,7 +202,8 @@ def try_terms(search: Search, fit: Fit, terms: list[Term]) -> Fit | None:
     if not passed:
         return fit if refuted else None
     fit = refine(search.family, fit, with_curves(fit, [*fit.terms.values(), *passed]), calibrate=not fit.terms)
-    return _without_redundant(search, with_steps_placed(search, fit))
+    fit = with_steps_placed(search, fit)
+    return fit.without(redundant) if (redundant := redundant_terms(search, fit)) else fit
 
 
 def extend(search: Search, fit: Fit, rounds: int = _ROUNDS) -> Fit:

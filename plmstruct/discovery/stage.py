@@ -29,7 +29,7 @@ _FINAL_STEPS = 10  # of REML
 @dataclass(frozen=True)
 class Verdict:
     fit: Fit  # on every row; it holds the lines of the variables in ``order``
-    order: list[int]  # nonlinear variables first, so that of collinear columns a linear one goes
+    order: list[int]  # the treatment, then the nonlinear variables: of collinear columns, the last goes
     options: Options
     relations: Relations
     derived: dict[int, int]
@@ -134,7 +134,8 @@ def discover(
         fit = fit.on(plain)  # the search had its own weights, or fewer rows
     fit, dropped = drop_small_effects(fit, options.min_effect, answer.nonlinear, options.forced)
     nonlinear = frozenset(answer.nonlinear - dropped.keys())
-    order = sorted(nonlinear) + [v for v in present if v not in nonlinear and derived.get(v) not in nonlinear]
+    order = [v for v in present if v in nonlinear or derived.get(v) not in nonlinear or v == options.treatment]
+    order.sort(key=lambda v: (v != options.treatment, v not in nonlinear))
     fit = replace(fit, fixed=fixed_columns(basis, order, options))
     fit, converged = family.settle(refine(family, fit, with_headroom(fit), _FINAL_STEPS, calibrate=True), EXACTLY)
 

@@ -114,7 +114,9 @@ class Family:
             if not isinstance(sample := fit.sample, Working):
                 return fit, True
             step = predictor_of(fit) - sample.predictor
-            if (size := np.sqrt(np.average(step**2, weights=sample.roots**2 * sample.informative))) < tolerance:
+            size = np.sqrt(np.average(step**2, weights=sample.roots**2 * sample.informative))
+            # What a step leaves is about its square, and must be lost in the noise or it would pass for curvature.
+            if size < tolerance and size**4 * (sample.roots @ sample.roots) < fit.scale:
                 return fit, True
             predictor = sample.predictor + step.clip(-_LONGEST_STEP, _LONGEST_STEP)
             fit = fit.on(self.sample(sample.design, sample.basis, predictor), reml_steps if size > ROUGHLY else 0)

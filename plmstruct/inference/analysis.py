@@ -212,7 +212,8 @@ class Analysis:
             if groups is None
             else pd.MultiIndex.from_tuples(joint.labels, names=[name, "effect"])
         )
-        table = self.table(*np.where(supported, [joint.values, joint.errors], np.nan), index, alpha)
+        values, errors = np.where(supported, [joint.values, joint.errors], np.nan)
+        table = self.table(values, errors, index, alpha)
         for note in overlap_notes(joint.labels, unmatched):
             warn(note)
         if groups is not None:

@@ -37,6 +37,9 @@ def _barred(model: Model, v: int) -> set[int]:
     """Terms in these variables would rebuild v, or have been ruled out for it by the user."""
     verdict = model.verdict
     barred = {v, *verdict.relations.relatives(v), *model.mover.followers(v)}
+    barred -= {
+        w for a, b, _ in verdict.relations.products if v in (a, b) for w in (a, b) if w != v
+    }  # only their product
     if v in verdict.options.held:
         inputs = model.source.inputs
         mine = set(inputs[model.design.names[v]])

@@ -23,6 +23,7 @@ from plmstruct.inference.model import Model
 from plmstruct.runtime import serial_blas
 
 _SMOOTHER = np.array([[4 / 3], [2.0], [1.0]])  # powers: the two decays become r^-4 and r^-6
+_WIDER = np.array([[1e3], [1e3], [1.0]])  # so steep a decay needs more than REML's usual bound
 _REML_STEPS = 40
 _STEP = 0.02  # of a finite difference, in standard deviations
 
@@ -55,8 +56,13 @@ class ModelDerivatives:
 
     @classmethod
     def of(cls, model: Model) -> "ModelDerivatives":
-        terms = [replace(term, priors=term.priors[[1, 1, 2]] ** _SMOOTHER) for term in model.fit.terms.values()]
-        start = {key: np.array([t[:2].sum(), t[:2].sum(), t[2]]) for key, t in model.fit.variances.items()}
+        terms = [
+            replace(term, priors=_WIDER * term.priors[[1, 1, 2]] ** _SMOOTHER) for term in model.fit.terms.values()
+        ]
+        start = {
+            key: np.array([t[:2].sum(), t[:2].sum(), t[2]]) / _WIDER[:, 0] * 10
+            for key, t in model.fit.variances.items()
+        }
         fit = model.fit.on(model.family.sample(model.design, model.basis.analytic(), model.predictor))
         model = replace(model, fit=model.family.settle(fit.refit(terms, _REML_STEPS, start), ROUGHLY)[0])
         if selection := model.verdict.selection:

@@ -178,7 +178,8 @@ def summarise(analysis: Analysis, alpha: float, full: bool) -> Summary:
     model, treatment = analysis.model, analysis.model.verdict.options.treatment
     most: int = math.inf if full else _MOST_ROWS if treatment is None else _MOST_ROWS_BESIDE_TREATMENT  # type: ignore[assignment]
     ratio = {"logit": "odds ratio", "poisson": "rate ratio"}.get(model.family.name, "")
-    slopes, tables, notes = analysis.with_tests(analysis.slopes, alpha), [_facts(analysis)], []
+    slopes, tables = analysis.with_tests(analysis.slopes, alpha), [_facts(analysis)]
+    notes: list[str] = []
     if treatment is not None:
         own = slopes.index.isin(model.design.variables[treatment].labels)
         with warnings.catch_warnings(action="ignore"):  # the notes say it
