@@ -14,6 +14,7 @@ MOST_DISCRETE_VALUES = 100
 LEAST_VALUES = 8  # for detail: with fewer, the curve has a column for each
 _LEAST_REPEATS = 5
 _MASS_SHARE, _MASS_RATIO = 0.1, 10  # of the rows, and to the median value's count
+_CODED_SHARE = 0.15  # of the rows
 _SKEWED = 0.4  # the mean's distance from the nearer end, over that from the other
 _OVERHANG = 0.3
 _RANK_SHARE = 0.6  # of the warp; the rest is the value itself, so that tails keep some resolution
@@ -47,6 +48,18 @@ def bulk_of(distinct: Floats) -> tuple[int, int]:
     return 0, count
 
 
+def _scale_of(values: Floats, counts: Floats) -> tuple[int, int]:
+    """Like ``bulk_of``, for a scale such as 1 to 5: it is full to its end, then skips values, and a few codes follow."""
+    gaps, count = np.diff(values), len(values)
+    if not 3 < count <= MOST_DISCRETE_VALUES or (skips := np.flatnonzero(gaps > 1.5 * gaps.min()) + 1).size == 0:
+        return 0, count
+    first, stop = max(itertools.pairwise([0, *skips.tolist(), count]), key=lambda run: run[1] - run[0])
+    codes, ends = np.delete(counts, slice(first, stop)), [first] * (first > 0) + [stop - 1] * (stop < count)
+    is_full = stop - first >= 3 and counts[ends].min() >= 2 * _LEAST_REPEATS
+    are_codes = len(codes) <= 3 and codes.min() >= _LEAST_REPEATS and codes.sum() <= _CODED_SHARE * counts.sum()
+    return (first, stop) if is_full and are_codes else (0, count)
+
+
 @dataclass(frozen=True)
 class Margin:
     """Everything but ``far`` and ``far_rows`` describes the bulk: the rows whose value is not far from the others."""
@@ -71,6 +84,8 @@ class Margin:
         edges = np.flatnonzero(np.concatenate([[True], ordered[1:] != ordered[:-1], [True]]))
         values, counts = ordered[edges[:-1]], edges[1:] - edges[:-1]
         first, stop = (0, len(values)) if is_factor else bulk_of(values)
+        if not is_factor:
+            first, stop = (first + end for end in _scale_of(values[first:stop], counts[first:stop]))
         below, above = values[:first], values[stop:]
         values, counts, bulk = values[first:stop], counts[first:stop], ordered[edges[first] : edges[stop]]
         low, high = float(values[0]), float(values[-1])

@@ -23,7 +23,8 @@ _CURVE_DEGREES = (2, 3, 5, 10, 20, 44, MAX_DEGREE)  # the highest at each resolu
 _PRODUCT_RADII = (0, 6, 16, 39, 88, 200, 400)  # likewise, of the sum of d^2 - 1
 BAND_DEGREES = _CURVE_DEGREES[3:]  # of fast waves that have variances of their own
 _LIGHT_TAILS = 0.65  # tameness
-_HARMONICS = (1, 3, 6, 12)
+_HARMONICS = (1, 3, 6, 12, 24, 48)
+_DRIFTS = 11  # modes
 MOST_COLUMNS = 400  # in one term
 JUMPS = ("step", "point", "heaps", "far")  # kinds of term that have no derivative
 
@@ -118,10 +119,9 @@ def _season(basis: Basis, v: int, period: float) -> Iterator[Band]:
 
     for top in _HARMONICS:
         steps = range(reached + 1, top + 1)
-        band = [(column_of(wave), float(h * h)) for h in steps for wave in waves(h)]
-        yield band + [
-            (column_of(wave, basis.mode(v, h - 1)), float(h * h)) for h in steps if h > 1 for wave in waves(1)
-        ]
+        band = [(column_of(wave), float(h)) for h in steps for wave in waves(h)]
+        drifts = [h for h in steps if 1 < h <= 1 + _DRIFTS]
+        yield band + [(column_of(wave, basis.mode(v, h - 1)), float(h * h)) for h in drifts for wave in waves(1)]
         reached = top
 
 

@@ -18,6 +18,7 @@ _SAMPLE_ROWS = 1_024
 _RARE_ROWS = 24  # the sample has at least this many rows away from each column's most common value
 _MAX_TURNS = 2  # a cubic
 _MAX_INTERVALS = 25
+_MAX_BANDS = 100
 _TOLERANCE = 1e-4  # of a column's spread: what rounding its parent to six digits can do to it
 _ROUNDING = 3e-6  # the typical relative error of six digits
 _LOG_CHANCE = math.log(1e-6)  # a pattern that shuffled rows would show more often than this is a coincidence
@@ -29,8 +30,9 @@ class Relations:
     """Exact ties between variables, by their positions in the design.
 
     ``parent`` maps a numeric variable with three or more values to the one that it is a function of, and ``cut_from``
-    maps a dummy or factor to the numeric variable on whose intervals it is constant. Neither maps to a variable that
-    has a parent itself. ``products`` holds ``(a, b, c)``, with ``a < b``, where ``c`` is ``a * b`` up to a constant
+    maps a dummy, a factor or a band's number to the numeric variable on whose intervals it is constant. Neither maps to
+    a variable that has a parent itself.
+    ``products`` holds ``(a, b, c)``, with ``a < b``, where ``c`` is ``a * b`` up to a constant
     and multiples of ``a`` and ``b``.
     """
 
@@ -121,6 +123,11 @@ class _Sorted:
         no_accident = many_runs or _log_chance(*_runs(heights, self.sizes), turns) < _LOG_CHANCE
         return bool(no_accident) and _is_smooth(self.knots, heights, self.sizes)
 
+    def is_banded_by(self, y: Floats) -> bool:
+        """Whether a function of this variable is a staircase, as the year is of a date."""
+        lengths = _runs(y[self.order][self.starts], np.ones_like(self.sizes))[1]
+        return len(lengths) <= _MAX_BANDS and bool(np.median(lengths) >= 3)
+
     def has_steps(self, y: Floats, levels: int, most: int) -> bool:
         y = y[self.order]
         changes = count_turns(self.x, self.positions, y, 0.0, True, most)
@@ -187,7 +194,7 @@ def find_functions(
             if steps[b] and ordered.has_steps(values[b], int(levels[b]), int(most[b])):
                 cut_from[b] = a
             elif not steps[b] and ordered.has_curve(values[b], scales[b]):
-                parent[b] = a
+                (cut_from if ordered.is_banded_by(values[b]) else parent)[b] = a
     return {b: root(b) for b in sorted(parent)}, {b: root(cut_from[b]) for b in sorted(cut_from)}
 
 

@@ -6,7 +6,7 @@ so each p-value is the least alpha at which that elimination would have stopped 
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -15,7 +15,7 @@ from scipy import special
 
 from plmstruct.arrays import Floats
 from plmstruct.basis.functions import as_array, column_of
-from plmstruct.basis.terms import Key, Term, curve, members, product, term_of
+from plmstruct.basis.terms import JUMPS, Key, Term, curve, members, product, term_of
 from plmstruct.data.sampling import subsample
 from plmstruct.discovery.evidence import Errors, Remainder, Score
 from plmstruct.discovery.search import ENTRY, Search, redundant_terms
@@ -151,7 +151,7 @@ def _closeness(search: Search, fit: Fit) -> Floats:
     return out
 
 
-def _rivals(v: int, test: _Test, others: list[int], errors: Errors) -> Iterator[Rival]:
+def _rivals(v: int, test: _Test, others: list[int], errors: Errors, entered: Collection[Key]) -> Iterator[Rival]:
     """The variables that, put in the place of v in one of its terms, take most of its evidence and leave too little."""
     if test.null is None:
         return
@@ -165,7 +165,8 @@ def _rivals(v: int, test: _Test, others: list[int], errors: Errors) -> Iterator[
 
     alone = [weigh(rest.in_turn([run])[0], j) for j, run in enumerate(runs)]
     for (j, term), w in itertools.product(enumerate(test.terms), others):
-        if term.key.kind in ("curve", "product") and (alone[j][0] <= ENTRY or term.key == test.key):
+        mimics_a_jump = test.key.kind in JUMPS and term.key not in entered
+        if term.key.kind in ("curve", "product") and (alone[j][0] <= ENTRY or term.key == test.key) and not mimics_a_jump:
             keys = dict.fromkeys([product(*({w} | set(term.variables) - {v})), curve(w)])
             keys = {key: None for key in keys if key.kind == "product" or basis.can_curve(w)}
             if added := [c for key in keys for c in term_of(basis, key, 1 + (key.kind == "curve")).columns]:
@@ -180,8 +181,8 @@ def _rivals(v: int, test: _Test, others: list[int], errors: Errors) -> Iterator[
 
 def confirm(search: Search, fit: Fit) -> Finding:
     basis = fit.sample.basis
-    # A product can take the place of a curve in the fit, and must not then get the credit for it.
-    free = {key: FREE for key in fit.terms if key.kind == "curve"}
+    # Another term can take the place of a curve or a season in the fit, and must not then get the credit for it.
+    free = {key: FREE for key in fit.terms if key.kind in ("curve", "season")}
     model = fit.undersmoothed(3, free)
     if redundant := redundant_terms(search, model):
         fit = model.refit([term for key, term in fit.terms.items() if key not in redundant], SEARCH_STEPS)
@@ -192,7 +193,9 @@ def confirm(search: Search, fit: Fit) -> Finding:
         return finding
     errors = Errors(fit, fit.residual, fit.scale, fit.df)
     close, bound = _closeness(search, fit), math.inf
-    plain = _plain(search, model, {v for v in left if np.delete(close[v], list(left)).max(initial=0) <= _CLOSE})
+    # Terms that entered together may have used up the units, and so made one another look sure.
+    alone = {v for v in left if not errors.units and np.delete(close[v], list(left)).max(initial=0) <= _CLOSE}
+    plain = _plain(search, model, alone)
     tests = _tests(search, model, left - plain.keys(), errors) | plain
 
     def record(v: int) -> None:
@@ -201,7 +204,7 @@ def confirm(search: Search, fit: Fit) -> Finding:
             nearest = np.argsort(-close[v], kind="stable").tolist()
             others = [w for w in nearest if close[v, w] > _CLOSE and w not in left | search.forced | {v}][:5]
             if others and tests[v].p_value <= ENTRY:
-                finding.rivals.extend(_rivals(v, tests[v], others, errors))
+                finding.rivals.extend(_rivals(v, tests[v], others, errors, search.evidence))
 
     while left and tests[weakest := max(sorted(left), key=lambda v: tests[v].p_value)].p_value > _SURE:
         record(weakest)

@@ -7,9 +7,9 @@ import numpy as np
 from scipy import fft
 
 from plmstruct.arrays import Floats
-from plmstruct.basis.functions import MAX_DEGREE
+from plmstruct.basis.functions import MAX_DEGREE, Basis
 from plmstruct.basis.margin import LEAST_VALUES
-from plmstruct.basis.terms import BAND_DEGREES, Key
+from plmstruct.basis.terms import BAND_DEGREES, Key, Term, term_of
 from plmstruct.fitting.sample import Sample
 from plmstruct.kernels.columns import add_to_bins
 from plmstruct.kernels.gram import surprise
@@ -17,9 +17,15 @@ from plmstruct.kernels.gram import surprise
 _MOST_BINS = 2**16
 _LEAST_CYCLES = 3  # a curve resolves fewer
 _SHORT_PERIOD = 12  # in steps of a lattice; all the harmonics of such a period fit in one term
-_PEAKS, _SURROUNDINGS = 3, 40  # in a periodogram; frequencies on each side
+_PEAKS, _SURROUNDINGS = 3, 80  # in a periodogram; neighbouring frequencies
 _STEP_REACH = 0.2  # in standard deviations
+_STEPS, _WINDOWS = 8, 40  # further steps in one variable; windows in its rows
 _WORTH_A_TEST = 6.0  # a surprise
+
+
+def detail_term(basis: Basis, key: Key) -> Term:
+    """At the finest resolution that is tested."""
+    return term_of(basis, key, {"band": 2, "season": 3}.get(key.kind, 0))
 
 
 def best_place(sample: Sample, step: Key, height: float, residual: Floats) -> float:
@@ -36,30 +42,56 @@ def best_place(sample: Sample, step: Key, height: float, residual: Floats) -> fl
     return float(values[last + 1] if margin.lattice else values[last : last + 2].mean())
 
 
-def _period(sums: Floats, frequency: float, spacing: float, on_lattice: bool) -> float:
-    """In bins, near this peak of the periodogram; a whole number if the data cannot tell it from one."""
+def _cusps(running: Floats, mass: Floats) -> Iterator[tuple[int, float]]:
+    """The bins after which the residual's level changes abruptly, with a surprise.
+
+    The windows on either side are compared, net of the trend that the next two show.
+    """
+    passed, window = mass.cumsum()[:-1], mass.sum() / _WINDOWS
+    near, far = (sum(np.interp(passed + k * window, passed, running) for k in (-reach, reach)) for reach in (1, 2))
+    surprises = (4 * near - 6 * running - far) ** 2 / (40 * window)
+    surprises[np.abs(passed - mass.sum() / 2) > window * (_WINDOWS / 2 - 2)] = 0
+    for _ in range(_STEPS):
+        if surprises[at := int(surprises.argmax())] < _WORTH_A_TEST:
+            return
+        yield at, surprises[at]
+        surprises[np.abs(passed - passed[at]) < 2 * window] = 0
+
+
+def _period(sums: Floats, frequency: float, spacing: float, on_lattice: bool, harmonic: int) -> float:
+    """In bins, with this harmonic near this peak; a whole number if the data cannot tell it from one."""
     trials = frequency + spacing * np.linspace(-1, 1, 9)
     power = np.abs(np.exp(-2j * np.pi * trials[:, None] * np.arange(len(sums))) @ sums)
     j = int(np.clip(power.argmax(), 1, len(trials) - 2))
     bend = 2 * power[j] - power[j - 1] - power[j + 1]
     best = trials[j] + spacing / 8 * np.clip((power[j + 1] - power[j - 1]) / max(bend, 1e-300), -1, 1)
+    best = min(best / harmonic, 0.5)
     for simple in (Fraction(best).limit_denominator(_SHORT_PERIOD), Fraction(1, max(round(1 / best), 2))):
-        if on_lattice and abs(best - simple) * len(sums) < 0.2:
+        if on_lattice and abs(best - simple) * len(sums) * harmonic < 0.2:
             return float(simple.denominator)
     return float(1 / best)
 
 
-def _lines(power: Floats, first: int) -> list[int]:
-    """The highest peaks of a periodogram that stand far above their surroundings, unlike those of a drift."""
-    found, left = [], power.copy()
-    left[:first] = 0
+def _seasons(power: Floats, first: int) -> Iterator[tuple[int, int, float]]:
+    """Peaks of a periodogram, which harmonic of its season each is, and the surprise of all that season's harmonics.
+
+    A spike spreads its power over many. Each is measured against its surroundings, which a drift raises too.
+    """
+    padded = np.pad(power[first:], (0, -(len(power) - first) % _SURROUNDINGS), mode="reflect")
+    levels = np.sort(padded.reshape(-1, _SURROUNDINGS))[:, _SURROUNDINGS // 2] / np.log(2)
+    ratios = np.concatenate([np.zeros(first), power[first:] / levels.clip(1).repeat(_SURROUNDINGS)[: len(power) - first], [0]])
+    left, orders = power * (ratios[:-1] > 0), np.arange(1, _SHORT_PERIOD + 1)
     for _ in range(_PEAKS):
-        peak = int(left.argmax())
-        around = power[max(peak - _SURROUNDINGS, first) : peak + _SURROUNDINGS]
-        if left[peak] > max(np.median(around) / np.log(2), 1) * (np.log(len(power)) + 2):
-            found.append(peak)
+        if left[peak := int(left.argmax())] < np.log(len(power)):
+            return
+        fundamentals = (peak + np.linspace(-0.5, 0.5, 9)) / orders[: peak // first, None]
+        at = np.rint(fundamentals[:, :, None] * orders).astype(int).clip(max=len(power))
+        sums, counts = ratios[at].sum(axis=2).max(axis=1).tolist(), (at[:, 4] < len(power)).sum(axis=1).tolist()
+        found = [surprise(2 * total, 2.0 * count) - np.log(9 * k) for k, total, count in zip(orders, sums, counts)]
+        best = int(np.argmax(found)) if max(found) > ratios[peak] else 0
+        if max(found[best], ratios[peak]) > np.log(len(power)) + 2:
+            yield peak, best + 1, max(found[best], power[peak])
         left[max(peak - 6, 0) : peak + 7] = 0
-    return found
 
 
 def details(
@@ -67,7 +99,7 @@ def details(
 ) -> Iterator[tuple[int, Key, float]]:
     """For each weighted residual of variance one and each variable, the best term of each kind, if it is promising.
 
-    Yields the residual's position, the term and a rough surprise. ``resolved`` is the edf of each curve in the fit.
+    Yields the residual's position, the term and a rough surprise. ``resolved`` is the edf of each variable's own terms.
     """
     count = len(residuals)
     responses = np.vstack([residuals * sample.roots, sample.roots**2])
@@ -87,10 +119,11 @@ def details(
         running = sums[:, :-1].cumsum(axis=1)
         spikes = running**2 * (10 * (4 + resolved.get(v, 0)) / total)
         for j in np.flatnonzero(spikes.max(axis=1) > 2 * _WORTH_A_TEST).tolist():
-            at = int(spikes[j].argmax())
-            place = margin.low + width * (at + 0.5)
-            if not on_lattice or 0 < at < len(mass) - 2:  # at an end it is a point
-                yield j, Key("step", (v,), place), spikes[j, at] / 2
+            steps = dict(_cusps(running[j], mass))
+            steps[int(spikes[j].argmax())] = spikes[j].max() / 2
+            for at, found in steps.items():
+                if not on_lattice or 0 < at < len(mass) - 2:  # at an end it is a point
+                    yield j, Key("step", (v,), margin.low + width * (at + 0.5)), found
 
         if len(margin.repeated):
             bins = np.rint((margin.repeated - margin.low) / width).astype(int)
@@ -106,13 +139,11 @@ def details(
         first, last = _LEAST_CYCLES * size // len(mass), int(min(margin.distinct / 2 * size / len(mass), size / 2))
         if first < last:
             power = np.abs(fft.rfft(sums, size)[:, : last + 1]) ** 2 / total
-            for j in np.flatnonzero(power[:, first:].max(axis=1) > _WORTH_A_TEST + np.log(last - first)).tolist():
-                for peak in _lines(power[j], first):
-                    yield (
-                        j,
-                        Key("season", (v,), _period(sums[j], peak / size, 1 / size, on_lattice) * width),
-                        power[j, peak],
-                    )
+            least = np.log(last - first) + (1 if on_lattice and last > _SURROUNDINGS else _WORTH_A_TEST)
+            for j in np.flatnonzero(power[:, first:].max(axis=1) > least).tolist():
+                for peak, harmonic, found in _seasons(power[j], first):
+                    period = _period(sums[j], peak / size, 1 / size, on_lattice, harmonic)
+                    yield j, Key("season", (v,), period * width), found
             if margin.distinct > MAX_DEGREE:
                 band = power[:, BAND_DEGREES[0] * size // len(mass) // 2 : MAX_DEGREE * size // len(mass) // 2]
                 for j, mean in enumerate(band.mean(axis=1).tolist()):

@@ -4,6 +4,7 @@ It lets in more than any usual alpha would, and does not depend on alpha. ``conf
 """
 
 import math
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -11,7 +12,7 @@ import numpy as np
 
 from plmstruct.arrays import Floats, Ints
 from plmstruct.basis.terms import Key, Term, members, term_of
-from plmstruct.discovery.detail import best_place, details
+from plmstruct.discovery.detail import best_place, detail_term, details
 from plmstruct.discovery.evidence import Errors, Remainder
 from plmstruct.discovery.scan import Catalogue, squared_scores
 from plmstruct.discovery.shares import RESOLUTION_PRICES, Prices
@@ -36,7 +37,7 @@ _SHORTFALL = 5.0  # of a rough score from its price, within which a term is stil
 _MATTERS = 0.002  # share of the residual variance worth another product or detail of known variables
 _LAST_GAIN = 0.02  # share of it; after a round that gains less and flags nothing, only detail is sought
 _REDUNDANT = 4.0  # a fall in the deviance
-_BROAD = ("heaps", "band")  # detail that can mimic a smooth term, and waits until none is left
+_FEW_CYCLES = 9
 
 
 @dataclass(frozen=True)
@@ -145,18 +146,27 @@ def _smooth_terms(search: Search, fit: Fit) -> list[Term]:
     return terms
 
 
-def _detail_terms(search: Search, fit: Fit, barred: Collection[str] = ()) -> list[Term]:
+def _detail_terms(search: Search, fit: Fit) -> list[Term]:
     skipped, prices = search.refuted | fit.terms.keys(), search.prices(fit, fit.terms)
-    resolved = {key.variables[0]: fit.term_edf(key) for key in fit.terms if key.kind == "curve"}
+    resolved: dict[int, float] = defaultdict(float)
+    for key in (key for key in fit.terms if len(key.variables) == 1):
+        resolved[key.variables[0]] += fit.term_edf(key)
     found = details(fit.sample, search.candidates + search.nuisance, fit.residual[None] / np.sqrt(fit.scale), resolved)
-    ranked = sorted(
-        (prices.of(key) - surprise, key) for _, key, surprise in found if key not in skipped and key.kind not in barred
-    )
-    return [
-        term_of(fit.sample.basis, key, 2 if key.kind == "band" else 1)
-        for shortfall, key in ranked[:10]
-        if shortfall < _SHORTFALL
-    ]
+    shortfalls = {key: prices.of(key) - surprise for _, key, surprise in found if key not in skipped}
+    ranked = sorted((shortfall, key) for key, shortfall in shortfalls.items() if shortfall < _SHORTFALL)
+    return [term for _, key in ranked[:12] if (term := detail_term(fit.sample.basis, key)).columns]
+
+
+def _first_of(fit: Fit, detail: list[Term]) -> list[Term]:
+    """Without the detail that can mimic simpler terms, which is tried only when none of those is left."""
+    steps = Counter(term.variables for term in detail if term.key.kind == "step")
+
+    def waits(key: Key) -> bool:
+        margin = fit.sample.basis.margins[key.variables[0]]
+        mimics_steps = steps[key.variables] > 1 and margin.high - margin.low < _FEW_CYCLES * key.at
+        return key.kind in ("band", "heaps") or (key.kind == "season" and mimics_steps)
+
+    return [term for term in detail if not waits(term.key)]
 
 
 def _entrants(search: Search, fit: Fit, terms: list[Term], prices: Prices) -> tuple[list[Term], bool]:
@@ -215,11 +225,15 @@ def extend(search: Search, fit: Fit, rounds: int = _ROUNDS) -> Fit:
         ):
             break
         detail = _detail_terms(search, fit) if sharp else None
-        terms = [term for term in detail or () if term.key.kind not in _BROAD]
+        terms = _first_of(fit, detail or [])
         larger = try_terms(search, fit, terms + (_smooth_terms(search, fit) if smooth else []))
         if larger is None:
-            rest = _detail_terms(search, fit) if detail is None else [term for term in detail if term not in terms]
-            if (larger := try_terms(search, fit, rest)) in (None, fit):
+            if detail is None:
+                detail = _detail_terms(search, fit)
+                larger = try_terms(search, fit, terms := _first_of(fit, detail))
+            if larger is None or larger is fit:
+                larger = try_terms(search, fit, [term for term in detail if term not in terms])
+            if larger is None or larger is fit:
                 break
         # A term that was refuted may have stood in the way of others, so the scan gets one more turn.
         gained = larger.deviance < (1 - _LAST_GAIN) * fit.deviance or members(larger.terms) > members(fit.terms)

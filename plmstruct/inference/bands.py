@@ -16,7 +16,7 @@ from plmstruct.errors import warn, warn_if_outside
 from plmstruct.inference.analysis import Analysis
 from plmstruct.inference.curves import Curve, Profile
 from plmstruct.inference.prediction import HELD
-from plmstruct.inference.targets import Targets, is_estimable
+from plmstruct.inference.targets import Targets, is_estimable, within_groups
 
 _GRID_POINTS = 100
 _DRAWS = 5_000
@@ -29,7 +29,7 @@ def _factor_of(covariance: Floats) -> Floats:
     return axes * np.sqrt(sizes.clip(0))
 
 
-def estimate_curve(analysis: Analysis, v: int, curve: Curve, uniform: bool) -> tuple[Floats, Floats]:
+def estimate_curve(analysis: Analysis, v: int, curve: Curve, uniform: bool, rows: Mask | None = None) -> tuple[Floats, Floats]:
     """The values, and a matrix whose product with its own transpose is their covariance."""
     model, fit = analysis.model, analysis.model.fit
     # A curve has few independent functionals, however many points it has.
@@ -42,6 +42,8 @@ def estimate_curve(analysis: Analysis, v: int, curve: Curve, uniform: bool) -> t
     factor, roughness = _ROUGHER[uniform]
     prior = fit.undersmoothed(factor, {key: (roughness, 0.0, 0.0) for key in fit.terms if key.kind == "curve"})
     targets = Targets(list(range(count)), np.full(count, v), reduced.values, reduced.functionals)
+    if rows is not None and not rows.all():
+        targets = within_groups(targets, fit if is_curved else model.loose, [rows] * count)
     found = analysis.study.estimate(targets, fit, *((fit, prior) if is_curved else ()))
     covariance, shift = analysis.joint([found]).covariance, found.values - reduced.values
     sampling = _factor_of(curve.sampling @ curve.sampling.T) if curve.sampling.any() else mixing[:, :0]
@@ -138,7 +140,7 @@ def partial_effect(
                     f"The linear part of {variable.name!r} is not identified: "
                     "the curve is known only up to a straight line."
                 )
-            values, factor = estimate_curve(analysis, v, curve, uniform)
+            values, factor = estimate_curve(analysis, v, curve, uniform, rows)
         critical = _uniform_critical(analysis, factor, alpha) if uniform else None
         tables[level] = analysis.table(
             values, np.where(np.isnan(values), np.nan, np.linalg.norm(factor, axis=1)), index, alpha, critical

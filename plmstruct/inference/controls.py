@@ -12,7 +12,7 @@ import numpy as np
 from plmstruct.arrays import Floats
 from plmstruct.basis.functions import Column
 from plmstruct.basis.terms import Key, Term, term_of
-from plmstruct.discovery.detail import details
+from plmstruct.discovery.detail import detail_term, details
 from plmstruct.discovery.scan import Catalogue, squared_correlations
 from plmstruct.discovery.search import promising, run_prices
 from plmstruct.discovery.shares import Prices
@@ -64,16 +64,18 @@ def _pool(pilot: Fit, weights: Floats, sources: list[int], barred: list[set[int]
         ranked += enumerate(promising(pilot, catalogue, surprises, resolutions, (), _PROPOSED))
     # Seasons and heaps belong to variables on a lattice, so those are scanned first.
     finest = sorted(sources, key=lambda v: not basis.margins[v].lattice)[: max(_DETAIL_SCANS // count, 2)]
-    best: dict[int, tuple[float, Key]] = {}
+    promise: list[list[tuple[float, Key]]] = [[] for _ in barred]
     for j, key, surprise in details(sample, finest, weights * math.sqrt(sample.n), {}):
-        if barred[j].isdisjoint(key.variables) and (net := surprise - prices.of(key)) > best.get(j, (-3.0,))[0]:
-            best[j] = net, key
-    ranked += [(1, term_of(basis, key, 1 + (key.kind == "band"))) for _, key in best.values()]
+        if barred[j].isdisjoint(key.variables) and (shortfall := prices.of(key) - surprise) < 3:
+            promise[j].append((shortfall, key))
+    for found in promise:  # the best of any kind, and every step that is worth its price
+        keys = [key for rank, (lack, key) in enumerate(sorted(found)) if not rank or (key.kind == "step" and lack < 0)]
+        ranked += [(1, term) for key in keys if (term := detail_term(basis, key)).columns]
 
     pool: dict[Key, Term] = {}
     for key, term in pilot.terms.items():
         if key.kind != "index":
-            pool[key] = term_of(basis, key, 3 if key.kind == "curve" else min(term.resolution, 1))
+            pool[key] = term_of(basis, key, 3 if key.kind in ("curve", "season") else min(term.resolution, 1))
     room = _POOL * (1 + count / 200)
     for _, term in sorted(ranked, key=lambda item: item[0]):
         if room > 0 and (extra := len(term.columns) - len(pool[term.key].columns if term.key in pool else ())) > 0:

@@ -17,7 +17,7 @@ from plmstruct.inference.effects import Groups, average_targets, jump_targets, s
 from plmstruct.inference.instruments import Instrumented
 from plmstruct.inference.model import Model
 from plmstruct.inference.prediction import Predictor
-from plmstruct.inference.targets import Controls, Estimates, Targets, estimate, is_estimable
+from plmstruct.inference.targets import Controls, Estimates, Targets, estimate, is_estimable, within_groups
 from plmstruct.inference.treatment import Arms
 
 
@@ -68,12 +68,11 @@ class Study:
         self, variables: Sequence[int], groups: Groups | None = None, on_link: bool = False
     ) -> AverageEffects:
         targets, rows, extrapolated = average_targets(self.model, variables, groups, on_link)
-        return AverageEffects(
-            self.estimate(targets, loose=self.model.rough if self.double_selection else None),
-            is_estimable(self.model.fit, targets.functionals),
-            rows,
-            extrapolated,
-        )
+        if groups and not groups[0][1].all():
+            masks = [mask for _, mask in groups] * (len(targets.labels) // len(groups))
+            targets = within_groups(targets, self.model.rough, masks)
+        estimates = self.estimate(targets, loose=self.model.rough if self.double_selection else None)
+        return AverageEffects(estimates, is_estimable(self.model.fit, targets.functionals), rows, extrapolated)
 
     @cached_property
     def nonlinear_effects(self) -> AverageEffects:

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from plmstruct.arrays import Floats, Ints
+from plmstruct.arrays import Floats, Ints, Mask
 from plmstruct.basis.functions import Column
 from plmstruct.basis.terms import Key
 from plmstruct.discovery.evidence import Remainder
@@ -90,6 +90,19 @@ def _control_penalty(sample: Sample) -> float:
 def remainder_of_controls(loose: Fit, columns: list[Column]) -> Remainder:
     rest = Remainder.of(loose, columns)
     return replace(rest, gram=rest.gram + _control_penalty(loose.sample) * np.eye(len(columns)))
+
+
+def within_groups(targets: Targets, loose: Fit, masks: Sequence[Mask]) -> Targets:
+    """With each target's weights drawn from its own group's rows, so that groups may differ where the model does not."""
+    sample, width = loose.sample, len(loose.columns)
+    read, start = sample.reader(loose.columns), np.zeros((len(masks), sample.n))
+    penalties = np.diag(np.maximum(loose.penalties, 1e-3 * _control_penalty(sample)))
+    for mask in {id(mask): mask for mask in masks}.values():
+        rows, own = np.flatnonzero(mask), [j for j, other in enumerate(masks) if other is mask]
+        gram = sum_over_rows(len(rows), width, lambda part, rows=rows: (block := read(rows[part])) @ block.T)
+        loadings = np.linalg.solve(gram + penalties, targets.functionals[own].T).T
+        start[own] = mask * sample.combine(loose.columns, loadings)
+    return replace(targets, start=start + (0 if targets.diffuse is None else targets.diffuse))
 
 
 def estimate(fit: Fit, loose: Fit, targets: Targets, controls: Controls, prior: Fit | None = None) -> Estimates:

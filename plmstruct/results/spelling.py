@@ -35,7 +35,7 @@ def literal(value: Any) -> str:
 
 def quoted(name: str) -> str:
     is_plain = name.isidentifier() and not keyword.iskeyword(name) and name == unicodedata.normalize("NFKC", name)
-    return name if is_plain and name != "Intercept" else f"Q({literal(name)})"
+    return name if is_plain and name.lower() not in ("intercept", "inf", "infinity", "nan") else f"Q({literal(name)})"
 
 
 def minus(code: str, x: float) -> str:
