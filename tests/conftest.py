@@ -26,3 +26,8 @@ def curved():
     rng = np.random.default_rng(5)
     X = pd.DataFrame(rng.standard_normal((300, 3)).round(3), columns=["a", "b", "c"])
     return X, (X.a + X.b**2 - 0.5 * X.c + 0.5 * rng.standard_normal(300)).rename("y")
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)

@@ -80,3 +80,61 @@ def test_time_is_taken_from_a_date_and_survives_shuffling():
         named.bse.x > 1.3 * named.fit_plm("HC3").bse.x
         and plmstruct.fit(case.X, case.y, time=False).plm.cov_type == "HC3"
     )
+
+
+def confounded(rng, s, pattern, noise=0.3):
+    x = pattern + noise * rng.standard_normal(len(s))
+    return pd.DataFrame({"s": s, "x": x}), 0.5 * x + pattern + noise * rng.standard_normal(len(s))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_staircase_is_steps_and_no_season(seed):
+    rng = np.random.default_rng(seed)
+    s = rng.uniform(size=2000)
+    res = plmstruct.fit(*confounded(rng, s, np.floor(6 * s)))
+    assert len(res.jumps) == 5 and abs(res.params.x - 0.5) < 3 * res.bse.x
+
+
+def test_a_product_does_not_hide_steps():
+    flagged = 0
+    for rng in map(np.random.default_rng, range(20)):
+        s = rng.uniform(size=2000)
+        pattern = np.array([0, 1, 2, 1, 0, 1.0])[np.searchsorted([0.15, 0.27, 0.5, 0.62, 0.85], s)]
+        flagged += "x" in plmstruct.fit(*confounded(rng, s, pattern)).nonlinear
+    assert flagged <= 4
+
+
+def test_a_spiky_season_is_found_at_its_own_period():
+    rng = np.random.default_rng(0)
+    s = rng.integers(3000, size=3000)
+    res = plmstruct.fit(*confounded(rng, s, 2.0 * (s % 50 < 3), noise=1.0))
+    assert "season(s, period 50)" in words(res) and abs(res.params.x - 0.5) < 3 * res.bse.x
+
+
+def test_levels_by_month_need_no_period_shorter_than_the_lattice():
+    rng, month = np.random.default_rng(11), pd.date_range("2015", periods=365).month.to_numpy()
+    assert "s" in plmstruct.fit(*confounded(rng, month, rng.normal(size=13)[month], noise=0.5)).nonlinear
+
+
+def test_the_year_beside_a_date_keeps_its_steps():
+    rng, dates = np.random.default_rng(0), pd.date_range("2005", periods=3650)
+    X, y = confounded(rng, dates, rng.normal(size=10)[dates.year - 2005])
+    res = plmstruct.fit(X.assign(year=dates.year), y)
+    assert "year" in res.nonlinear and abs(res.params.x - 0.5) < 3 * res.bse.x
+
+
+@pytest.mark.parametrize("codes", [[9], [-1], [8, 9]])
+def test_codes_beside_a_full_scale_get_their_own_levels(codes, rng):
+    x = rng.integers(1, 6, 1000)
+    y = 0.5 * x + 0.5 * rng.standard_normal(1000)
+    x[:60] = np.resize(codes, 60)
+    assert plmstruct.fit(x, y).effects.params.x1 == pytest.approx(0.5, abs=0.05)
+
+
+def test_covariates_of_clusters_do_not_use_the_clusters_up():
+    flagged, cluster = 0, np.arange(1200) % 40
+    for rng in map(np.random.default_rng, range(30)):
+        X = np.c_[rng.normal(size=(40, 4))[cluster], rng.normal(size=1200)]
+        y = X.sum(axis=1) + rng.normal(size=40)[cluster] + rng.normal(size=1200)
+        flagged += bool(plmstruct.fit(X, y, groups=cluster).nonlinear)
+    assert flagged <= 3

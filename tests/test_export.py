@@ -188,3 +188,9 @@ def test_marginaleffects(table):
     effects, ours = marginaleffects.avg_slopes(res.to_statsmodels()).to_pandas(), res.effects
     theirs = effects.set_index(["term", "contrast"]).estimate.sort_index()
     np.testing.assert_array_less(np.abs(theirs.to_numpy() - ours.params.sort_index()), 1.5 * ours.bse.sort_index())
+
+
+def test_a_column_may_be_named_like_a_number(rng):
+    X = pd.DataFrame({"inf": rng.normal(size=200)})
+    res = plmstruct.fit(X, X.inf + rng.normal(size=200))
+    assert res.to_statsmodels().params.iloc[1] == pytest.approx(res.params.inf)

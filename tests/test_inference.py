@@ -317,3 +317,12 @@ def test_average_effects_by_group_and_of_linear_variables():
     table = res.average_effects(by="g")
     np.testing.assert_allclose(table.estimate[[("p", "x"), ("q", "x")]], [1, 3], atol=0.15)
     np.testing.assert_allclose(res.average_effects(variables="z").iloc[0, :2], [res.params.z, res.bse.z], rtol=0.01)
+
+
+def test_groups_that_the_model_pools_get_their_own_effects(rng):
+    (x, z), group = rng.normal(size=(2, 1000)), rng.integers(2, size=1000)
+    y = z + group * x + rng.normal(size=1000)
+    res = plmstruct.fit(pd.DataFrame({"x": x, "z": z}), y, linear=["x", "z"])
+    apart = [sm.OLS(y[group == k], sm.add_constant(np.c_[x, z][group == k])).fit().params[1] for k in (0, 1)]
+    np.testing.assert_allclose(res.average_effects(by=group, variables="x").estimate, apart, atol=1e-4)
+    np.testing.assert_allclose(res.partial_effect("x", [0.0], by=group, derivative=True).estimate, apart, atol=1e-4)

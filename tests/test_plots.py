@@ -22,11 +22,6 @@ def closing():
     pyplot.close("all")
 
 
-@pytest.fixture
-def rng():
-    return np.random.default_rng(0)
-
-
 def normal(rng, names, n=N):
     return pd.DataFrame(rng.standard_normal((n, len(names))), columns=list(names))
 

@@ -49,7 +49,7 @@ def bulk_of(distinct: Floats) -> tuple[int, int]:
 
 
 def _scale_of(values: Floats, counts: Floats) -> tuple[int, int]:
-    """Like ``bulk_of``, for a scale such as 1 to 5: it is full to its end, then skips values, and a few codes follow."""
+    """Like ``bulk_of``, for a scale such as 1 to 5: it is full to its end, and a few codes follow a gap."""
     gaps, count = np.diff(values), len(values)
     if not 3 < count <= MOST_DISCRETE_VALUES or (skips := np.flatnonzero(gaps > 1.5 * gaps.min()) + 1).size == 0:
         return 0, count

@@ -108,7 +108,7 @@ def _product(basis: Basis, variables: tuple[int, ...]) -> Iterator[Band]:
 
 def _season(basis: Basis, v: int, period: float) -> Iterator[Band]:
     """Harmonics, and the first of them times slow modes: a season may drift, and its period is only estimated."""
-    margin, reached = basis.margins[v], 0
+    margin, reached, size = basis.margins[v], 0, 0
 
     def waves(harmonic: int) -> list[int]:
         if harmonic * 2 * margin.lattice > period * (1 + 1e-9):  # it would repeat a lower one
@@ -121,7 +121,10 @@ def _season(basis: Basis, v: int, period: float) -> Iterator[Band]:
         steps = range(reached + 1, top + 1)
         band = [(column_of(wave), float(h)) for h in steps for wave in waves(h)]
         drifts = [h for h in steps if 1 < h <= 1 + _DRIFTS]
-        yield band + [(column_of(wave, basis.mode(v, h - 1)), float(h * h)) for h in drifts for wave in waves(1)]
+        band += [(column_of(wave, basis.mode(v, h - 1)), float(h * h)) for h in drifts for wave in waves(1)]
+        if (size := size + len(band)) > margin.distinct / 2:  # it could then follow any pattern
+            return
+        yield band
         reached = top
 
 

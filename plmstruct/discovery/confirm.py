@@ -166,7 +166,11 @@ def _rivals(v: int, test: _Test, others: list[int], errors: Errors, entered: Col
     alone = [weigh(rest.in_turn([run])[0], j) for j, run in enumerate(runs)]
     for (j, term), w in itertools.product(enumerate(test.terms), others):
         mimics_a_jump = test.key.kind in JUMPS and term.key not in entered
-        if term.key.kind in ("curve", "product") and (alone[j][0] <= ENTRY or term.key == test.key) and not mimics_a_jump:
+        if (
+            term.key.kind in ("curve", "product")
+            and (alone[j][0] <= ENTRY or term.key == test.key)
+            and not mimics_a_jump
+        ):
             keys = dict.fromkeys([product(*({w} | set(term.variables) - {v})), curve(w)])
             keys = {key: None for key in keys if key.kind == "product" or basis.can_curve(w)}
             if added := [c for key in keys for c in term_of(basis, key, 1 + (key.kind == "curve")).columns]:

@@ -79,7 +79,9 @@ def _seasons(power: Floats, first: int) -> Iterator[tuple[int, int, float]]:
     """
     padded = np.pad(power[first:], (0, -(len(power) - first) % _SURROUNDINGS), mode="reflect")
     levels = np.sort(padded.reshape(-1, _SURROUNDINGS))[:, _SURROUNDINGS // 2] / np.log(2)
-    ratios = np.concatenate([np.zeros(first), power[first:] / levels.clip(1).repeat(_SURROUNDINGS)[: len(power) - first], [0]])
+    ratios = np.concatenate(
+        [np.zeros(first), power[first:] / levels.clip(1).repeat(_SURROUNDINGS)[: len(power) - first], [0]]
+    )
     left, orders = power * (ratios[:-1] > 0), np.arange(1, _SHORT_PERIOD + 1)
     for _ in range(_PEAKS):
         if left[peak := int(left.argmax())] < np.log(len(power)):

@@ -36,7 +36,7 @@ _TESTED_COLUMNS = 160  # in one round
 _SHORTFALL = 5.0  # of a rough score from its price, within which a term is still tested
 _MATTERS = 0.002  # share of the residual variance worth another product or detail of known variables
 _LAST_GAIN = 0.02  # share of it; after a round that gains less and flags nothing, only detail is sought
-_REDUNDANT = 4.0  # a fall in the deviance
+_REDUNDANT, _REDUNDANT_STEP = 4.0, 14.0  # falls in the deviance; a step has had its pick of places
 _FEW_CYCLES = 9
 
 
@@ -84,7 +84,8 @@ def with_steps_placed(search: Search, fit: Fit) -> Fit:
 def redundant_terms(search: Search, fit: Fit) -> list[Key]:
     """Those that later terms explain, which are not tried again. Curves stay while their variable is in use."""
     claims = [key for key in fit.terms if key in search.evidence and key.kind not in ("curve", "index")]
-    search.refuted.update(redundant := [key for key in claims if fit.wald(key) < _REDUNDANT])
+    redundant = [key for key in claims if fit.wald(key) < (_REDUNDANT_STEP if key.kind == "step" else _REDUNDANT)]
+    search.refuted.update(redundant)
     for key in redundant:
         del search.evidence[key]
     return redundant
@@ -151,7 +152,11 @@ def _detail_terms(search: Search, fit: Fit) -> list[Term]:
     resolved: dict[int, float] = defaultdict(float)
     for key in (key for key in fit.terms if len(key.variables) == 1):
         resolved[key.variables[0]] += fit.term_edf(key)
-    found = details(fit.sample, search.candidates + search.nuisance, fit.residual[None] / np.sqrt(fit.scale), resolved)
+    # A product with a confounded variable can hide a step or a season, so the residual keeps the products.
+    products = [key for key in fit.terms if key.kind == "product"]
+    scanned = fit.without(products) if products and fit.sample.n <= 3 * PILOT_ROWS else fit
+    residuals = scanned.residual[None] / np.sqrt(scanned.scale)
+    found = details(fit.sample, search.candidates + search.nuisance, residuals, resolved)
     shortfalls = {key: prices.of(key) - surprise for _, key, surprise in found if key not in skipped}
     ranked = sorted((shortfall, key) for key, shortfall in shortfalls.items() if shortfall < _SHORTFALL)
     return [term for _, key in ranked[:12] if (term := detail_term(fit.sample.basis, key)).columns]
@@ -228,9 +233,9 @@ def extend(search: Search, fit: Fit, rounds: int = _ROUNDS) -> Fit:
         terms = _first_of(fit, detail or [])
         larger = try_terms(search, fit, terms + (_smooth_terms(search, fit) if smooth else []))
         if larger is None:
-            if detail is None:
+            if detail is None:  # steps go first: one band of waves would gain more than any one of them
                 detail = _detail_terms(search, fit)
-                larger = try_terms(search, fit, terms := _first_of(fit, detail))
+                larger = try_terms(search, fit, terms := [term for term in detail if term.key.kind == "step"])
             if larger is None or larger is fit:
                 larger = try_terms(search, fit, [term for term in detail if term not in terms])
             if larger is None or larger is fit:

@@ -29,7 +29,9 @@ def _factor_of(covariance: Floats) -> Floats:
     return axes * np.sqrt(sizes.clip(0))
 
 
-def estimate_curve(analysis: Analysis, v: int, curve: Curve, uniform: bool, rows: Mask | None = None) -> tuple[Floats, Floats]:
+def estimate_curve(
+    analysis: Analysis, v: int, curve: Curve, uniform: bool, rows: Mask | None = None
+) -> tuple[Floats, Floats]:
     """The values, and a matrix whose product with its own transpose is their covariance."""
     model, fit = analysis.model, analysis.model.fit
     # A curve has few independent functionals, however many points it has.
@@ -42,7 +44,7 @@ def estimate_curve(analysis: Analysis, v: int, curve: Curve, uniform: bool, rows
     factor, roughness = _ROUGHER[uniform]
     prior = fit.undersmoothed(factor, {key: (roughness, 0.0, 0.0) for key in fit.terms if key.kind == "curve"})
     targets = Targets(list(range(count)), np.full(count, v), reduced.values, reduced.functionals)
-    if rows is not None and not rows.all():
+    if rows is not None and model.pools(v, rows):
         targets = within_groups(targets, fit if is_curved else model.loose, [rows] * count)
     found = analysis.study.estimate(targets, fit, *((fit, prior) if is_curved else ()))
     covariance, shift = analysis.joint([found]).covariance, found.values - reduced.values

@@ -37,9 +37,10 @@ def _barred(model: Model, v: int) -> set[int]:
     """Terms in these variables would rebuild v, or have been ruled out for it by the user."""
     verdict = model.verdict
     barred = {v, *verdict.relations.relatives(v), *model.mover.followers(v)}
-    barred -= {
-        w for a, b, _ in verdict.relations.products if v in (a, b) for w in (a, b) if w != v
-    }  # only their product
+    # A treatment's fellow factor in a product is a confounder like any other.
+    barred -= {w for *pair, _ in verdict.relations.products if verdict.options.treatment == v in pair for w in pair} - {
+        v
+    }
     if v in verdict.options.held:
         inputs = model.source.inputs
         mine = set(inputs[model.design.names[v]])

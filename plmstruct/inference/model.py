@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from plmstruct.arrays import Floats, Ints
+from plmstruct.arrays import Floats, Ints, Mask
 from plmstruct.basis.functions import Basis, Column, as_array
-from plmstruct.basis.terms import curve
+from plmstruct.basis.terms import curve, members
 from plmstruct.data.design import Design, Source
 from plmstruct.data.moving import Mover
 from plmstruct.data.sampling import shuffled, subsample
@@ -93,6 +93,11 @@ class Model:
         return np.flatnonzero(
             self.basis.holds(as_array(self.fit.columns), [v, *(self.mover.followers(v) if followers else ())])
         )
+
+    def pools(self, v: int, rows: Mask) -> bool:
+        """Whether these rows share their effect of v with others: no variable that it interacts with marks them."""
+        partners = members(key for key in self.fit.terms if v in key.variables) - {v}
+        return not rows.all() and all(np.ptp(self.design.values[w][rows]) > 0 for w in partners)
 
     def with_observed_information(self) -> "Model":
         """For a sandwich, whose bread is the observed information."""

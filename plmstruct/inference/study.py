@@ -1,5 +1,6 @@
 """A model's estimates with their weights, each computed once, whatever covariance is asked for."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -68,8 +69,9 @@ class Study:
         self, variables: Sequence[int], groups: Groups | None = None, on_link: bool = False
     ) -> AverageEffects:
         targets, rows, extrapolated = average_targets(self.model, variables, groups, on_link)
-        if groups and not groups[0][1].all():
-            masks = [mask for _, mask in groups] * (len(targets.labels) // len(groups))
+        if groups:
+            owned = zip(targets.owners.tolist(), itertools.cycle(mask for _, mask in groups))
+            masks = [mask if self.model.pools(v, mask) else None for v, mask in owned]
             targets = within_groups(targets, self.model.rough, masks)
         estimates = self.estimate(targets, loose=self.model.rough if self.double_selection else None)
         return AverageEffects(estimates, is_estimable(self.model.fit, targets.functionals), rows, extrapolated)

@@ -92,17 +92,22 @@ def remainder_of_controls(loose: Fit, columns: list[Column]) -> Remainder:
     return replace(rest, gram=rest.gram + _control_penalty(loose.sample) * np.eye(len(columns)))
 
 
-def within_groups(targets: Targets, loose: Fit, masks: Sequence[Mask]) -> Targets:
-    """With each target's weights drawn from its own group's rows, so that groups may differ where the model does not."""
+def within_groups(targets: Targets, loose: Fit, masks: Sequence[Mask | None]) -> Targets:
+    """With each target's weights drawn from its mask's rows, if any: groups may differ where the model does not."""
     sample, width = loose.sample, len(loose.columns)
     read, start = sample.reader(loose.columns), np.zeros((len(masks), sample.n))
     penalties = np.diag(np.maximum(loose.penalties, 1e-3 * _control_penalty(sample)))
-    for mask in {id(mask): mask for mask in masks}.values():
+    for mask in {id(mask): mask for mask in masks if mask is not None}.values():
         rows, own = np.flatnonzero(mask), [j for j, other in enumerate(masks) if other is mask]
-        gram = sum_over_rows(len(rows), width, lambda part, rows=rows: (block := read(rows[part])) @ block.T)
+
+        def products(part: slice, rows: Ints = rows) -> Floats:
+            return (block := read(rows[part])) @ block.T
+
+        gram = sum_over_rows(len(rows), width, products)
         loadings = np.linalg.solve(gram + penalties, targets.functionals[own].T).T
         start[own] = mask * sample.combine(loose.columns, loadings)
-    return replace(targets, start=start + (0 if targets.diffuse is None else targets.diffuse))
+        start[own] += 0 if targets.diffuse is None else targets.diffuse[own]
+    return replace(targets, start=start)
 
 
 def estimate(fit: Fit, loose: Fit, targets: Targets, controls: Controls, prior: Fit | None = None) -> Estimates:
