@@ -68,6 +68,8 @@ class Basis:
         self.terms: dict[Any, Any] = {}
         self._numbers: dict[tuple[float, ...], int] = {}
         self._functions: list[tuple[float, ...]] = [(0.0,) * 6]
+        self._plain = {0}  # the numbers of lines, squares, logarithms and dummies
+        self._of_degree: dict[tuple[int, int], list[int]] = {}
         self._own_tables = np.empty((0, len(GRID)))
         self._arrays: tuple[Floats, ...] | None = None
         self._means: dict[tuple[int, int], float] = {}
@@ -95,6 +97,8 @@ class Basis:
             with _numbering:
                 self._functions.append(key)
                 number = self._numbers[key] = len(self._functions) - 1
+                if kind not in (TABLE, WAVE):
+                    self._plain.add(number)
         return number
 
     def can_curve(self, v: int) -> bool:
@@ -128,6 +132,11 @@ class Basis:
 
     def of_degree(self, v: int, degree: int) -> list[int]:
         """The variable's functions of one degree, for products. Every level of a factor has one, of degree 1."""
+        if (found := self._of_degree.get((v, degree))) is None:
+            found = self._of_degree[v, degree] = self._new_of_degree(v, degree)
+        return found
+
+    def _new_of_degree(self, v: int, degree: int) -> list[int]:
         margin = self.margins[v]
         if self.can_curve(v):
             return [self.mode(v, degree)] if degree < margin.distinct else []
@@ -179,7 +188,7 @@ class Basis:
 
     def is_plain(self, column: Column) -> bool:
         """Whether it is made of lines, squares, logarithms and dummies alone."""
-        return all(self._functions[f][0] not in (TABLE, WAVE) for f in column)
+        return self._plain.issuperset(column)
 
     def variables_of(self, columns: Ints) -> Ints:
         """Columns by MAX_ORDER: the variable or index behind each function, and -1 for padding."""

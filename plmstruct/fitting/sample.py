@@ -136,7 +136,8 @@ class Sample:
 
     def _levels_of(self, columns: Sequence[Column]) -> tuple[Ints, list[Column]]:
         """Each column's level in the large factor, or 0; and the columns that have none."""
-        dummies = self._large_factor[0]
+        if not (dummies := self._large_factor[0]):
+            return np.zeros(len(columns), dtype=int), list(columns)
         return np.array([dummies.get(c, 0) for c in columns], dtype=int), [c for c in columns if c not in dummies]
 
     def _products(self, old: list[Column], new: list[Column]) -> Floats:
