@@ -1,6 +1,7 @@
 """Steps, mass points, heaps, seasons and fast waves, found from a residual's sums in narrow bins."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import math
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from fractions import Fraction
 
 import numpy as np
@@ -19,7 +20,7 @@ _LEAST_CYCLES = 3  # a curve resolves fewer
 _SHORT_PERIOD = 12  # in steps of a lattice; all the harmonics of such a period fit in one term
 _PEAKS, _SURROUNDINGS = 3, 80  # in a periodogram; neighbouring frequencies
 _STEP_REACH = 0.2  # in standard deviations
-_STEPS, _WINDOWS = 8, 40  # further steps in one variable; windows in its rows
+_STEPS, _WINDOWS, _WINDOW_POINTS = 8, 40, 50  # further steps in one variable; windows in its rows; places in each
 _WORTH_A_TEST = 6.0  # a surprise
 
 
@@ -47,21 +48,25 @@ def _cusps(running: Floats, mass: Floats) -> Iterator[tuple[int, float]]:
 
     The windows on either side are compared, net of the trend that the next two show.
     """
-    passed, window = mass.cumsum()[:-1], mass.sum() / _WINDOWS
-    near, far = (sum(np.interp(passed + k * window, passed, running) for k in (-reach, reach)) for reach in (1, 2))
-    surprises = (4 * near - 6 * running - far) ** 2 / (40 * window)
-    surprises[np.abs(passed - mass.sum() / 2) > window * (_WINDOWS / 2 - 2)] = 0
+    passed, w = mass.cumsum()[:-1], _WINDOW_POINTS
+    grid = np.linspace(0, mass.sum(), _WINDOWS * w + 1)
+    level = np.interp(grid, passed, running)
+    near, far = level[w : -3 * w] + level[3 * w : -w], level[: -4 * w] + level[4 * w :]
+    surprises = (4 * near - 6 * level[2 * w : -2 * w] - far) ** 2 / (40 * grid[w])
     for _ in range(_STEPS):
         if surprises[at := int(surprises.argmax())] < _WORTH_A_TEST:
             return
-        yield at, surprises[at]
-        surprises[np.abs(passed - passed[at]) < 2 * window] = 0
+        yield int(np.abs(passed - grid[at + 2 * w]).argmin()), surprises[at]
+        surprises[max(at - 2 * w, 0) : at + 2 * w] = 0
 
 
 def _period(sums: Floats, frequency: float, spacing: float, on_lattice: bool, harmonic: int) -> float:
     """In bins, with this harmonic near this peak; a whole number if the data cannot tell it from one."""
     trials = frequency + spacing * np.linspace(-1, 1, 9)
-    power = np.abs(np.exp(-2j * np.pi * trials[:, None] * np.arange(len(sums))) @ sums)
+    # In blocks, a wave is one factor within them times one between them.
+    side = math.isqrt(len(sums)) + 1
+    phases, blocks = -2j * np.pi * trials[:, None] * np.arange(side), np.pad(sums, (0, side**2 - len(sums)))
+    power = np.abs((np.exp(phases) @ blocks.reshape(side, side).T * np.exp(phases * side)).sum(axis=1))
     j = int(np.clip(power.argmax(), 1, len(trials) - 2))
     bend = 2 * power[j] - power[j - 1] - power[j + 1]
     best = trials[j] + spacing / 8 * np.clip((power[j + 1] - power[j - 1]) / max(bend, 1e-300), -1, 1)
@@ -97,11 +102,16 @@ def _seasons(power: Floats, first: int) -> Iterator[tuple[int, int, float]]:
 
 
 def details(
-    sample: Sample, variables: Sequence[int], residuals: Floats, resolved: Mapping[int, float]
+    sample: Sample,
+    variables: Sequence[int],
+    residuals: Floats,
+    resolved: Mapping[int, float],
+    barred: Sequence[Collection[int]] = (),
 ) -> Iterator[tuple[int, Key, float]]:
     """For each weighted residual of variance one and each variable, the best term of each kind, if it is promising.
 
-    Yields the residual's position, the term and a rough surprise. ``resolved`` is the edf of each variable's own terms.
+    Yields the residual's position, the term and a rough surprise. ``resolved`` is the edf of each variable's own terms,
+    and ``barred`` holds the variables to pass over for each residual.
     """
     count = len(residuals)
     responses = np.vstack([residuals * sample.roots, sample.roots**2])
@@ -111,11 +121,15 @@ def details(
             continue
         span = margin.high - margin.low
         on_lattice = span < margin.lattice * min(_MOST_BINS, 40 * margin.distinct)
-        width = margin.lattice if on_lattice else span / (min(1 << margin.distinct.bit_length(), _MOST_BINS) - 1)
+        width = (
+            margin.lattice
+            if on_lattice
+            else span / (min(1 << min(margin.distinct, sample.n).bit_length(), _MOST_BINS) - 1)
+        )
         binned = np.zeros((count + 1, round(span / width) + 1))
         add_to_bins(x, margin.low, width, responses, binned)
         sums, mass = binned[:-1], binned[-1]
-        total = mass.sum()
+        total, sums[[j for j, own in enumerate(barred) if v in own]] = mass.sum(), 0.0
 
         # A smooth fit leaves the running sum of the residuals a spike at a step, and about this variance.
         running = sums[:, :-1].cumsum(axis=1)

@@ -66,8 +66,8 @@ def _pool(pilot: Fit, weights: Floats, sources: list[int], barred: list[set[int]
     # Seasons and heaps belong to variables on a lattice, so those are scanned first.
     finest = sorted(sources, key=lambda v: not basis.margins[v].lattice)[: max(_DETAIL_SCANS // count, 2)]
     promise: list[list[tuple[float, Key]]] = [[] for _ in barred]
-    for j, key, surprise in details(sample, finest, weights * math.sqrt(sample.n), {}):
-        if barred[j].isdisjoint(key.variables) and (shortfall := prices.of(key) - surprise) < 3:
+    for j, key, surprise in details(sample, finest, weights * math.sqrt(sample.n), {}, barred):
+        if (shortfall := prices.of(key) - surprise) < 3:
             promise[j].append((shortfall, key))
     for found in promise:  # the best of any kind, and every step that is worth its price
         keys = [key for rank, (lack, key) in enumerate(sorted(found)) if not rank or (key.kind == "step" and lack < 0)]
