@@ -135,7 +135,7 @@ def details(
         running = sums[:, :-1].cumsum(axis=1)
         spikes = running**2 * (10 * (4 + resolved.get(v, 0)) / total)
         for j in np.flatnonzero(spikes.max(axis=1) > 2 * _WORTH_A_TEST).tolist():
-            steps = dict(_cusps(running[j], mass))
+            steps = dict(_cusps(running[j], mass) if spikes[j].max() > 4 * _WORTH_A_TEST else ())
             steps[int(spikes[j].argmax())] = spikes[j].max() / 2
             for at, found in steps.items():
                 if not on_lattice or 0 < at < len(mass) - 2:  # at an end it is a point
