@@ -66,7 +66,7 @@ def mean_and_worst(draws, by_slope):
     return f"{np.nanmean(np.concatenate(draws).astype(float)):.1%}{worst}"
 
 
-def main(draws=1000, mgcv_count=50, *names):
+def main(draws=400, mgcv_count=20, *names):
     rows = []
     for name in names or NAMES:
         derivatives = average_derivatives(name)

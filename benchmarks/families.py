@@ -72,7 +72,7 @@ def speed():
     print_table(["Rows", "logit", "poisson"], rows)
 
 
-def main(draws=20):
+def main(draws=6):
     warnings.simplefilter("ignore")
     rows, large = [], ["ames", "wage", "computers", "cps1988"]
     for outcome in OUTCOMES:

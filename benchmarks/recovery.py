@@ -46,7 +46,7 @@ def percent(value):
     return "-" if np.isnan(value) else f"{value:.1%}"
 
 
-def main(count=40):
+def main(count=20):
     draws = dict.fromkeys(SCENARIOS, int(count)) | dict.fromkeys(["random", "random blocks"], 3 * int(count))
     chunks = [(name, seeds(total)[at : at + 20]) for name, total in draws.items() for at in range(0, total, 20)]
     rates = pd.concat(run_all(run_chunk, chunks)).groupby(["name", "method"]).mean()
