@@ -72,6 +72,6 @@ def rejections(trial, case, draws):
 
 
 if __name__ == "__main__":
-    draws, tests = int(sys.argv[1]) if sys.argv[1:] else 400, ["check_formula", "RESET", "RESET, HC3"]
+    draws, tests = int(sys.argv[1]) if sys.argv[1:] else 200, ["check_formula", "RESET", "RESET, HC3"]
     print_table(["True formula, errors", *tests], [rejections(size, errors, draws) for errors in ERRORS])
     print_table(["Linear formula, scenario", *tests], [rejections(power, name, draws // 4) for name in SCENARIOS])

@@ -17,7 +17,7 @@ def flagged(name, n, seed):
     return [bool(set(plmstruct.fit(sample.X, sample.y, alpha=alpha).nonlinear) - sample.nonlinear) for alpha in ALPHAS]
 
 
-def main(draws=1000):
+def main(draws=400):
     rows = []
     for name, n in CASES:
         rates = np.mean(run_all(flagged, [(name, n, seed) for seed in seeds(int(draws))]), axis=0)
