@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from plmstruct.data import tables
-from plmstruct.data.design import Design, read_design
+from plmstruct.data.design import Design
+from plmstruct.data.reading import read_design
 from plmstruct.discovery.roles import Options
 from plmstruct.discovery.stage import METHODS
 from plmstruct.errors import check_choice, check_count, check_number, listed, position_of, positions_of

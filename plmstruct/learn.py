@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from plmstruct.data.design import read_design
+from plmstruct.data.reading import read_design
 from plmstruct.data.relations import Relations
 from plmstruct.data.tables import as_frame
 from plmstruct.discovery.roles import Options

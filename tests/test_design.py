@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from plmstruct.data.design import read_design
 from plmstruct.data.formula import read_formula
+from plmstruct.data.reading import read_design
 
 
 @pytest.fixture

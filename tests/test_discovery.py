@@ -13,7 +13,7 @@ from benchmarks.random_problems import draw_problem
 from benchmarks.scenarios import SCENARIOS, draw
 from plmstruct.basis.functions import Basis
 from plmstruct.basis.terms import Key, product
-from plmstruct.data.design import read_design
+from plmstruct.data.reading import read_design
 from plmstruct.discovery.shares import Prices
 
 

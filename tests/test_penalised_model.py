@@ -12,7 +12,7 @@ import plmstruct
 from plmstruct.basis.functions import CONSTANT, Basis, as_array
 from plmstruct.basis.margin import bulk_of
 from plmstruct.basis.terms import curve, product, term_of
-from plmstruct.data.design import read_design
+from plmstruct.data.reading import read_design
 from plmstruct.discovery.evidence import Remainder
 from plmstruct.discovery.shares import RESOLUTION_PRICES
 from plmstruct.fitting.families import Family

@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from plmstruct.data.design import read_design
 from plmstruct.data.formula import read_formula
 from plmstruct.data.moving import Mover
+from plmstruct.data.reading import read_design
 from plmstruct.data.relations import Relations, find_relations
 
 

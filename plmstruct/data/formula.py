@@ -12,9 +12,10 @@ from formulaic import Formula
 from formulaic.errors import FormulaicError
 
 from plmstruct.data import naming, tables
-from plmstruct.data.design import Design, Source, read_design
+from plmstruct.data.design import Design, Source
 from plmstruct.data.expansion import Expansion, with_outside
 from plmstruct.data.expressions import Expression
+from plmstruct.data.reading import read_design
 from plmstruct.errors import listed, position_of, warn
 
 _QUOTED = re.compile(r"""`[^`]*`|'[^']*'|"[^"]*\"""")
