@@ -152,8 +152,9 @@ class Errors:
         classical, best = score.classical(self.scale, self.df), Evidence(1.0)
         for j in np.argsort(classical, kind="stable").tolist():
             if _PLAIN < best.p_value > classical[j] and (size := score.sizes[j]):
-                # Finer resolutions can fit the units' own errors, so what they took is put back.
-                error = residual + score.effects[size:] @ directions[size:] if self.units else residual
+                # Many finer directions can fit the units' own errors, so what those took is put back.
+                spared = max(size, min((int(codes.max()) // 3 for codes in self.units), default=len(directions)))
+                error = residual + score.effects[spared:] @ directions[spared:]
                 p_value, design_effect = self._robust(directions[:size], score.effects[:size], error / np.sqrt(spare))
                 best = min(best, Evidence(max(p_value * np.exp(RESOLUTION_PRICES[j]), classical[j]), design_effect))
         return best
