@@ -14,7 +14,10 @@ CASES = [*((name, n) for name in ("linear", "linear_fan") for n in (80, 500, 300
 
 def flagged(name, n, seed):
     sample, _ = draw_any(name, seed, n)
-    return [bool(set(plmstruct.fit(sample.X, sample.y, alpha=alpha).nonlinear) - sample.nonlinear) for alpha in ALPHAS]
+    tables = [plmstruct.fit(sample.X, sample.y, alpha=alpha).structure for alpha in ALPHAS]
+    false = [table[table.role == "nonlinear"].drop(list(sample.nonlinear), errors="ignore") for table in tables]
+    # A variable in a group with a curved one is undecided, not flagged.
+    return [(rows.reason != "group").any() if sample.nonlinear else len(rows) > 0 for rows in false]
 
 
 def main(draws=400):
