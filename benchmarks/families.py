@@ -60,7 +60,7 @@ def run(outcome, name, n, chunk):
 
 def speed():
     rows = []
-    for n in (1_000, 10_000, 100_000, 1_000_000):
+    for n in (1_000, 10_000, 100_000):
         sample, ratios = draw("friedman", FIRST_SEED, n), []
         for outcome in ("logit", "overdispersed counts"):
             y, family = respond(sample, outcome, FIRST_SEED)[0], OUTCOMES[outcome][0]
