@@ -41,7 +41,7 @@ def test_an_additive_curve_is_the_prediction_and_its_derivative_is_its_slope():
     predicted = plm.predict(pd.DataFrame({"x": grid, "z": X.z.mean()})) - plm.predict().mean()
     np.testing.assert_allclose(plm.partial_effect("x", grid).estimate, predicted, atol=1e-8)
     slopes = plm.partial_effect("x", grid, derivative=True).estimate
-    np.testing.assert_allclose(slopes[1:-1], np.gradient(predicted, grid)[1:-1], atol=0.05)
+    np.testing.assert_allclose(slopes.iloc[1:-1], np.gradient(predicted, grid)[1:-1], atol=0.05)
     against = plm.partial_effect("x", grid, reference=0.5)
     np.testing.assert_allclose(against.estimate, predicted - predicted[40], atol=1e-8)
     assert against.std_err.iloc[40] == pytest.approx(0, abs=1e-8)

@@ -96,9 +96,9 @@ def _draw_lines(painter: Painter, effect: JointEffect, across: Ruler, by: Ruler,
             handles.append(draw_band(axes, x, band, grid.pieces, across.is_joined, PALETTE[j], style))
             labels.append(literal(value_name(by.variable, level), 18, 1))
     title = by.name + f" (the {len(shown)} largest of {len(levels)})" * (len(shown) < len(levels))
-    axes.legend(
+    legend = axes.legend(
         handles,
-        labels,
+        [" "] * len(labels),
         title=literal(f"{title}, at {part.title}" if part.title else title),
         ncols=max(int(1.1 * room(axes) / (max(map(len, labels)) + 5)), 1),
         loc="lower left",
@@ -112,6 +112,8 @@ def _draw_lines(painter: Painter, effect: JointEffect, across: Ruler, by: Ruler,
         columnspacing=1,
         labelspacing=0.2,
     )
+    for text, label in zip(legend.texts, labels):  # legend() may drop one that starts with an underscore
+        text.set_text(label)
     painter.finish(axes)
     across.label(axes.xaxis)
 
