@@ -108,7 +108,7 @@ def details(
     resolved: Mapping[int, float],
     barred: Sequence[Collection[int]] = (),
 ) -> Iterator[tuple[int, Key, float]]:
-    """For each weighted residual of variance one and each variable, the best term of each kind, if it is promising.
+    """For each weighted residual of variance one and each variable, the promising terms of each kind.
 
     Yields the residual's position, the term and a rough surprise. ``resolved`` is the edf of each variable's own terms,
     and ``barred`` holds the variables to pass over for each residual.

@@ -17,7 +17,7 @@ from plmstruct.arrays import Floats, Ints
 from plmstruct.kernels.jit import kernel
 
 LINE, SQUARE, TABLE, WAVE, LOG, VALUE, INTERVAL = range(7)  # the kinds before VALUE are zero at far values
-LOW, HIGH, CENTRE, UNIT, FAR, STRAIGHT, OFFSET, GAIN, ORIGIN, KNOTS = 0, 1, 2, 3, 4, 8, 9, 10, 11, 12
+CENTRE, UNIT, FAR, STRAIGHT, OFFSET, GAIN, ORIGIN, KNOTS = 2, 3, 4, 8, 9, 10, 11, 12
 KNOT_COUNT = 8
 SHAPE_SIZE = KNOTS + 2 * KNOT_COUNT
 _TILE = 512
