@@ -16,9 +16,10 @@ from plmstruct.results.notes import NOT_CONVERGED, warnings_of
 from plmstruct.runtime import progress_bar, serial_blas
 
 
-def _relations_among(design: Design, options: Options) -> Relations:
+def _relations_among(design: Design, basis: Basis, options: Options) -> Relations:
     design, _, kept = without_omitted(design, options)
-    found = find_relations(design)
+    places = {v: j for j, v in enumerate(kept)}
+    found = find_relations(design, [places[v] for v in basis.order if v in places])
     parent, cut_from = ({kept[b]: kept[a] for b, a in pairs.items()} for pairs in (found.parent, found.cut_from))
     return Relations(parent, cut_from, tuple((kept[a], kept[b], kept[c]) for a, b, c in found.products))
 
@@ -28,7 +29,7 @@ def study_of(design: Design, source: Source, options: Options, progress: bool | 
     with progress_bar(progress, "plmstruct: finding the structure"):
         basis = Basis(design)
         options = replace(options, omitted=idle_controls(design, basis, options))
-        relations = _relations_among(design, options)
+        relations = _relations_among(design, basis, options)
         if design.instruments is None or options.treatment is None:
             study = Study(identify(discover(design, options, basis, relations), source))
         else:

@@ -11,6 +11,7 @@ from scipy import special
 
 from plmstruct.arrays import Floats, Ints
 from plmstruct.basis.margin import Margin
+from plmstruct.data.columns import Variable
 from plmstruct.data.design import Design
 from plmstruct.kernels import columns as kernels
 from plmstruct.kernels.columns import INTERVAL, LINE, LOG, SQUARE, TABLE, VALUE, WAVE
@@ -21,6 +22,7 @@ END_BENDS = range(MAX_DEGREE + 1, MAX_DEGREE + 5)
 GRID = np.linspace(0, 1, 2049)
 _CENTRED_DEGREES = 4  # higher modes average nearly zero as they are
 _BOUND = 3.0  # of a line inside a product, so that no corner of the data gets a huge prior variance
+_LIGHT_TAILS = 0.65  # tameness
 
 _numbering = threading.Lock()
 
@@ -54,6 +56,17 @@ def _modes() -> Floats:
     return np.vstack([modes, *gentle, 2 / (1 + 30 * GRID), 2 / (1 + 30 * GRID[::-1])])
 
 
+def _precedence(variable: Variable, margin: Margin) -> tuple[bool, int, bool, float]:
+    """Sorts the variables by what they hold, so that neither their positions nor their signs decide anything.
+
+    Of columns that determine one another the last gets no slope, so the plainest come first: a name before an
+    expression, parts before their sum, even steps before their squares, and rare dummies before the commonest.
+    """
+    skewness = round(abs(margin.skewness), 9)
+    is_dummy = margin.distinct == 2
+    return not variable.name.isidentifier(), margin.distinct, not margin.lattice, -skewness if is_dummy else skewness
+
+
 class Basis:
     """Functions get their numbers on first use and keep them, so a column never changes its meaning.
 
@@ -63,6 +76,7 @@ class Basis:
     def __init__(self, design: Design) -> None:
         self.is_factor = [variable.levels is not None for variable in design.variables]
         self.margins = [Margin.of(x, factor) for x, factor in zip(design.values, self.is_factor)]
+        self.order = sorted(range(len(self.margins)), key=lambda v: _precedence(design.variables[v], self.margins[v]))
         self.loadings = np.empty((0, len(self.margins)))
         self.turns: dict[int, list[Column]] = {}  # for each index, the derivatives of its curve in its loadings
         self.terms: dict[Any, Any] = {}
@@ -114,6 +128,9 @@ class Basis:
         """The factor, at most one, that keeps the standardised value within the bound."""
         margin = self.margins[v]
         return min(1.0, _BOUND * margin.scale / max(margin.high - margin.centre, margin.centre - margin.low, 1e-300))
+
+    def has_light_tails(self, v: int) -> bool:
+        return self.tameness(v) > _LIGHT_TAILS
 
     def tame_line(self, v: int) -> int:
         return self.function(LINE, v, scale=self.tameness(v))

@@ -10,35 +10,33 @@ from plmstruct.kernels import columns as layout
 
 FAR_GAP = 2.5  # in spans of the values on the near side
 _MOST_FAR_VALUES = 10  # at each end; more are a second population, which a curve can follow
+_FEW_ROWS = 0.125  # the share of the rows below which far values may be codes or errors, and not an arm of the study
 MOST_DISCRETE_VALUES = 100
 LEAST_VALUES = 8  # for detail: with fewer, the curve has a column for each
 _LEAST_REPEATS = 5
 _MASS_SHARE, _MASS_RATIO = 0.1, 10  # of the rows, and to the median value's count
-_CODED_SHARE = 0.15  # of the rows
 _SKEWED = 0.4  # the mean's distance from the nearer end, over that from the other
 _OVERHANG = 0.3
 _RANK_SHARE = 0.6  # of the warp; the rest is the value itself, so that tails keep some resolution
 _KNOT_LEVELS = np.arange(-0.5, layout.KNOT_COUNT + 1).clip(0, layout.KNOT_COUNT) / layout.KNOT_COUNT
 
 
-def bulk_of(distinct: Floats) -> tuple[int, int]:
+def _cuts(values: Floats, counts: Floats, middle: float, rows: float) -> list[int]:
+    """How many of these values, counted from one end inwards, could be far: few rows hold them, and a gap follows."""
+    size = min(_MOST_FAR_VALUES, len(values) // 2) + 1
+    values, held = values[:size], counts[: size - 1].cumsum()
+    is_gap = np.abs(np.diff(values)) > FAR_GAP * np.abs(values[1:] - middle)
+    return [0, *(np.flatnonzero(is_gap & (held < _FEW_ROWS * rows)) + 1).tolist()]
+
+
+def bulk_of(distinct: Floats, counts: Floats) -> tuple[int, int]:
     """The positions of the first and past the last of these sorted values that are not far from the others.
 
     That is the fewest values, at least half of them, with a gap of ``FAR_GAP`` of their spans on each side that is cut.
     """
-    count, ends = len(distinct), _MOST_FAR_VALUES + 1
-    low, high = distinct[: ends + 1].tolist(), distinct[: -ends - 2 : -1].tolist()
-    # A gap must at least pass this many spans of the values between it and the middle.
-    middle = float(distinct[count // 2])
-    cuts = [
-        [0]
-        + [
-            j
-            for j in range(1, min(len(x), count // 2 + 1, ends))
-            if abs(x[j] - x[j - 1]) > FAR_GAP * abs(x[j] - middle)
-        ]
-        for x in (low, high)
-    ]
+    count, rows = len(distinct), counts.sum()
+    low, high = distinct, distinct[::-1]
+    cuts = _cuts(low, counts, low[count // 2], rows), _cuts(high, counts[::-1], high[count // 2], rows)
     for below, above in sorted(itertools.product(*cuts), key=sum, reverse=True):
         left = count - below - above
         fence = FAR_GAP * (high[above] - low[below]) * left / max(left - 1, 1)
@@ -56,7 +54,7 @@ def _scale_of(values: Floats, counts: Floats) -> tuple[int, int]:
     first, stop = max(itertools.pairwise([0, *skips.tolist(), count]), key=lambda run: run[1] - run[0])
     codes, ends = np.delete(counts, slice(first, stop)), [first] * (first > 0) + [stop - 1] * (stop < count)
     is_full = stop - first >= 3 and counts[ends].min() >= 2 * _LEAST_REPEATS
-    are_codes = len(codes) <= 3 and codes.min() >= _LEAST_REPEATS and codes.sum() <= _CODED_SHARE * counts.sum()
+    are_codes = len(codes) <= 3 and codes.min() >= _LEAST_REPEATS and codes.sum() < _FEW_ROWS * counts.sum()
     return (first, stop) if is_full and are_codes else (0, count)
 
 
@@ -68,6 +66,7 @@ class Margin:
     high: float
     centre: float
     scale: float
+    skewness: float
     distinct: int
     support: Floats | None  # the values of a discrete variable
     repeated: Floats  # the commonest values that several rows hold
@@ -83,7 +82,7 @@ class Margin:
         ordered = np.sort(x)
         edges = np.flatnonzero(np.concatenate([[True], ordered[1:] != ordered[:-1], [True]]))
         values, counts = ordered[edges[:-1]], edges[1:] - edges[:-1]
-        first, stop = (0, len(values)) if is_factor else bulk_of(values)
+        first, stop = (0, len(values)) if is_factor else bulk_of(values, counts)
         if not is_factor:
             first, stop = (first + end for end in _scale_of(values[first:stop], counts[first:stop]))
         below, above = values[:first], values[stop:]
@@ -92,11 +91,14 @@ class Margin:
         span = high - low or 1.0
         unit = (bulk - low) / span  # safe from overflow at any magnitude
         mean = unit.sum() / len(unit)
-        centre, scale = low + span * mean, span * float(np.sqrt(unit @ unit / len(unit) - mean**2)) or 1.0
+        unit -= mean
+        deviation = float(np.sqrt(unit @ unit / len(unit)))
+        centre, scale = low + span * mean, span * deviation or 1.0
+        skewness = float((unit * unit) @ unit / len(unit) / (deviation or 1.0) ** 3)
 
         common = np.flatnonzero(counts >= (1 if is_factor else _LEAST_REPEATS))
         if len(common) > MOST_DISCRETE_VALUES and not is_factor:
-            common = np.sort(common[np.argsort(-counts[common], kind="stable")[:MOST_DISCRETE_VALUES]])
+            common = common[counts[common] > np.sort(counts[common])[-MOST_DISCRETE_VALUES - 1]]
         gaps = values[1:] - values[:-1]
         step = gaps.min(initial=span)
         on_lattice = span < 2**20 * step and np.abs(gaps / step - np.rint(gaps / step)).max(initial=0) < 0.01
@@ -118,25 +120,33 @@ class Margin:
         if len(values) > 2 and not is_factor:
             _place_knots((values - centre) / scale, counts, shape)
         return cls(
-            low,
-            high,
-            centre,
-            scale,
-            len(values),
-            values if discrete else None,
-            values[common],
-            counts[common] / len(x),
-            values[heavy].tolist(),
-            span / round(span / step) if on_lattice else 0.0,
-            np.concatenate([below, above]),
-            len(x) - len(bulk),
-            shape,
+            low=low,
+            high=high,
+            centre=centre,
+            scale=scale,
+            skewness=skewness,
+            distinct=len(values),
+            support=values if discrete else None,
+            repeated=values[common],
+            shares=counts[common] / len(x),
+            mass_points=values[heavy].tolist(),
+            lattice=span / round(span / step) if on_lattice else 0.0,
+            far=np.concatenate([below, above]),
+            far_rows=len(x) - len(bulk),
+            shape=shape,
         )
 
     @property
     def ends(self) -> Floats:
         """Standardised."""
         return (np.array([self.low, self.high]) - self.centre) / self.scale
+
+    @property
+    def spread(self) -> float:
+        """Nearly the interquartile range, with ties counting for less, so that it is never zero."""
+        knots = self.shape[layout.KNOTS : layout.KNOTS + layout.KNOT_COUNT]
+        lower, upper = np.interp([0.25, 0.75], _KNOT_LEVELS[1:-1], knots)
+        return float(upper - lower) * self.scale or self.scale
 
     @property
     def log_origin(self) -> float:

@@ -22,7 +22,6 @@ _DECAYS = np.array([[1.25], [3.0]])
 _CURVE_DEGREES = (2, 3, 5, 10, 20, 44, MAX_DEGREE)  # the highest at each resolution
 _PRODUCT_RADII = (0, 6, 16, 39, 88, 200, 400)  # likewise, of the sum of d^2 - 1
 BAND_DEGREES = _CURVE_DEGREES[3:]  # of fast waves that have variances of their own
-_LIGHT_TAILS = 0.65  # tameness
 _HARMONICS = (1, 3, 6, 12, 24, 48)
 _DRIFTS = 11  # modes
 MOST_COLUMNS = 400  # in one term
@@ -92,7 +91,7 @@ def _product(basis: Basis, variables: tuple[int, ...]) -> Iterator[Band]:
         return [(column_of(*functions), r) for functions in itertools.product(*own, *others)]
 
     # The product of the values themselves is the commonest interaction, unless a long tail would then carry it.
-    is_light = all(basis.tameness(v) > _LIGHT_TAILS for v in curved)
+    is_light = all(map(basis.has_light_tails, curved))
     ranks = band([basis.of_degree(v, 1) for v in curved], 3.0 if is_light and curved else 1.0)
     lines = band([[basis.tame_line(v)] for v in curved], 1.0)
     # Ranks make the more robust test, but a factor's many levels cannot afford both.

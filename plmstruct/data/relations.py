@@ -5,6 +5,7 @@ checked on all rows.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -158,9 +159,12 @@ def _count_levels(values: Floats, some: Floats, low: Floats, high: Floats) -> In
 
 
 def find_functions(
-    values: Floats, factor_levels: Ints, sample: tuple[Floats, Mask] | None = None
+    values: Floats, factor_levels: Ints, sample: tuple[Floats, Mask] | None = None, order: Sequence[int] | None = None
 ) -> tuple[dict[int, int], dict[int, int]]:
-    """``parent`` and ``cut_from`` of ``Relations``, for variables by rows. ``factor_levels`` is 0 for a number."""
+    """``parent`` and ``cut_from`` of ``Relations``, for variables by rows. ``factor_levels`` is 0 for a number.
+
+    Of two variables that determine each other, the later in ``order`` is the child.
+    """
     some, varies = sample or _sample(values)
     low, high = values.min(axis=1), values.max(axis=1)
     levels = np.where(factor_levels > 0, factor_levels, _count_levels(values, some, low, high))
@@ -169,7 +173,7 @@ def find_functions(
     # Rows that each lie alone, in an interval of their own, can be cut from anything.
     most[steps] = np.minimum(most, 2 * varies.sum(axis=1) - 2)[steps]
     most[(levels < 2) | (levels > _MAX_INTERVALS)] = -1
-    parents = np.flatnonzero(~steps)
+    parents = np.array([v for v in order or range(len(values)) if not steps[v]], dtype=np.int64)
     orders = np.argsort(some[parents], axis=1)
     # Screens are looser than the test on all rows, so that they reject nothing that it would pass.
     simple = simple_pairs(some, parents, orders, np.where(steps, 0, 6 * _TOLERANCE * (high - low)), steps, most)
@@ -180,7 +184,6 @@ def find_functions(
     def root(v: int) -> int:
         return root(parent[v]) if v in parent else v
 
-    # In the order of the columns, so that of two that determine each other the later is the child.
     for j in np.flatnonzero(simple.any(axis=1)):
         a, ordered = int(parents[j]), None
         for b in np.flatnonzero(simple[j]).tolist():
@@ -198,11 +201,11 @@ def find_functions(
     return {b: root(b) for b in sorted(parent)}, {b: root(cut_from[b]) for b in sorted(cut_from)}
 
 
-def find_relations(design: Design) -> Relations:
+def find_relations(design: Design, order: Sequence[int] | None = None) -> Relations:
     values = np.ascontiguousarray(design.values)
     factor_levels = np.array([len(variable.levels or ()) for variable in design.variables])
     sample = _sample(values)
-    parent, cut_from = find_functions(values, factor_levels, sample)
+    parent, cut_from = find_functions(values, factor_levels, sample, order)
     products = find_products(values, *sample, np.flatnonzero(factor_levels <= 2))
     # A dummy can be read off its product with a positive variable, but is the source of that product, not a cut of it.
     factors = {(factor, c) for a, b, c in products for factor in (a, b)}

@@ -2,18 +2,25 @@
 
 import numpy as np
 
-from plmstruct.arrays import Floats, Ints
+from plmstruct.arrays import Floats, Ints, centre_and_scale
 from plmstruct.data.design import Design
 
 _LEAST_UNITS = 200
 
 
 def _keys(design: Design) -> Floats:
-    """A number for each row, the same in any units, and different for rows that differ."""
-    keys = np.zeros(design.n)
+    """A number for each row that differs between rows, whatever the units, signs and order of the columns.
+
+    It is the standardised response, plus each standardised column times its correlation with the response.
+    """
+    centre, scale = centre_and_scale(design.y)
+    response = (design.y - centre) / scale
+    keys = np.pi * response
     extras = (x for x in (design.weights, design.offset, design.time) if x is not None)
-    for j, x in enumerate((design.y, *design.values, *extras)):
-        keys += (x - x.min()) * (np.sqrt(j + np.pi) / (float(np.ptp(x)) or 1.0))
+    for x in (*design.values, *extras):
+        centre, scale = centre_and_scale(x)
+        standard = (x - centre) / scale
+        keys += standard * (standard @ response / design.n)
     return keys
 
 
@@ -24,7 +31,7 @@ def shuffled(design: Design, rng: np.random.Generator, units: Ints | None = None
     return order[rng.permutation(len(order))]
 
 
-def subsample(design: Design, size: int) -> Ints:
+def subsample(design: Design, size: int, whole_clusters: bool = True) -> Ints:
     """About ``size`` rows: whole clusters, unless that leaves too few to test on; then every cluster is thinned.
 
     It is the same for every seed, so that a seed cannot move an estimate.
@@ -32,7 +39,7 @@ def subsample(design: Design, size: int) -> Ints:
     if design.n <= size:
         return np.arange(design.n)
     rng = np.random.default_rng(0)
-    for units in (*design.groups[:1], *design.absorb[:1]):
+    for units in (*design.groups[:1], *design.absorb[:1]) if whole_clusters else ():
         if (count := (units.max() + 1) * size // design.n) >= _LEAST_UNITS:
             return np.flatnonzero(np.isin(units, shuffled(design, rng, units)[:count]))
     return np.sort(np.argsort(_keys(design))[rng.choice(design.n, size, replace=False)])

@@ -30,7 +30,7 @@ def _select(sample: Sample, kept: list[int], controls: list[int], options: Optio
     lines = [(v, column) for v in controls for column in basis.lines(v)]
     pairs = lines + [(v, column_of(f)) for v in controls for f in basis.of_degree(v, 2)]
     prices = math.log(len(lines) / ENTRY) + 2.0 * (np.arange(len(pairs)) >= len(lines))
-    numbers, fixed = as_array([column for _, column in pairs]), fixed_columns(basis, kept, options)
+    numbers, fixed = as_array([column for _, column in pairs]), fixed_columns(basis, kept, options.held)
     for _ in range(_ROUNDS):
         fit = fit_model(sample, fixed + [pairs[j][1] for j in chosen])
         if fit.is_exact or fit.df < MIN_SPARE_ROWS:
@@ -39,7 +39,7 @@ def _select(sample: Sample, kept: list[int], controls: list[int], options: Optio
         rest, taken = Remainder.of(fit, [pairs[j][1] for j in best]), np.zeros(len(best), dtype=np.int64)
         room, starts = max(min(sample.n // 8, MAX_VARIABLES // 4) - len(chosen), 0), np.arange(len(best) + 1)
         order = forward_select(
-            rest.gram, rest.scores, fit.deviance, fit.df, rest.floor, starts, prices[best], room, 0.0, taken
+            rest.gram, rest.scores, fit.deviance, fit.df, rest.floor, starts, prices[best], room, taken
         )
         if not len(order):
             break

@@ -1,5 +1,6 @@
 """What stage 1 is asked, and which variables take part in it."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from plmstruct.basis.functions import CONSTANT, Basis, Column
@@ -38,7 +39,16 @@ def derived_variables(basis: Basis, relations: Relations, options: Options) -> d
     return {b: a for b, a in derived.items() if a not in options.omitted}
 
 
-def fixed_columns(basis: Basis, variables: list[int], options: Options) -> list[Column]:
-    """The constant, a level for each far value, and the lines in this order. A line that is held has no such levels."""
-    levels = [column for v in variables if v not in options.held for column in basis.far_levels(v)]
-    return [CONSTANT, *levels, *(column for v in variables for column in basis.lines(v, whole=v in options.held))]
+def present_variables(basis: Basis, options: Options) -> list[int]:
+    """Those in the model, in the order in which they enter it: of collinear columns, the last gets no slope.
+
+    The treatment is first, and the held variables are last, in the user's order as in an ordinary regression.
+    """
+    order = [v for v in basis.order if v not in options.held] + sorted(options.held)
+    return sorted((v for v in order if v not in options.omitted), key=lambda v: v != options.treatment)
+
+
+def fixed_columns(basis: Basis, variables: list[int], whole: Collection[int]) -> list[Column]:
+    """The constant, a level for each far value, and the lines in this order. A ``whole`` line has no such levels."""
+    levels = [column for v in variables if v not in whole for column in basis.far_levels(v)]
+    return [CONSTANT, *levels, *(column for v in variables for column in basis.lines(v, whole=v in whole))]

@@ -15,6 +15,7 @@ from plmstruct.discovery.shares import RESOLUTION_PRICES, TESTED_RESOLUTIONS
 from plmstruct.fitting.sample import Sample, sum_over_rows
 from plmstruct.kernels.columns import column_scores
 from plmstruct.kernels.gram import best_surprises
+from plmstruct.runtime import thread_map
 
 # For each order, the degrees that are scanned, by resolution.
 _DEGREES: dict[int, list[list[tuple[int, ...]]]] = {
@@ -25,7 +26,7 @@ _DEGREES: dict[int, list[list[tuple[int, ...]]]] = {
     5: [[(1,) * 5]],
 }
 _MOST_LEVELS = (0, 100, 4, 1, 1)  # of a factor, in products of each order; the commonest stand for the rest
-_CHUNK = 256
+_CHUNK, _CHUNK_ROWS = 256, 512
 
 
 @functools.lru_cache(32)
@@ -50,6 +51,7 @@ class Catalogue:
         budget: float,
         cores: Iterable[Sequence[int]] = (),
         paired: int | None = None,
+        most_columns: float | None = None,
     ) -> "Catalogue":
         """Every curve and pair, and each higher order that takes at most ``budget`` columns.
 
@@ -85,8 +87,9 @@ class Catalogue:
             _, first, term = np.unique(members @ len(basis.margins) ** np.arange(order), True, True)
             terms.append(np.full((len(first), MAX_ORDER), -1))
             terms[-1][:, :order] = members[first]
-            patterns = [(j, degrees) for j, band in enumerate(resolutions) for degrees in band]
-            patterns = patterns[: max(int(8 * budget / max(len(chosen), 1)), 1) if order > 1 else None]
+            sizes = len(chosen) * np.cumsum([len(band) for band in resolutions])
+            affordable = max(int(np.sum(sizes <= (most_columns or 8 * budget))), 1) if order > 1 else None
+            patterns = [(j, degrees) for j, band in enumerate(resolutions[:affordable]) for degrees in band]
             found = np.zeros((len(patterns), len(chosen), MAX_ORDER), dtype=np.int64)
             found[:, :, :order] = table[chosen, np.array([degrees for _, degrees in patterns])[:, None]]
             exists = found[:, :, :order].all(axis=2)
@@ -101,7 +104,7 @@ class Catalogue:
     def surprises(self, squares: Floats) -> tuple[Floats, Ints]:
         """Each term's surprise at its best resolution, and that resolution, from the columns' squared scores."""
         best, resolution = np.empty(len(self.variables)), np.empty(len(self.variables), dtype=np.int64)
-        best_surprises(squares, self.cells, RESOLUTION_PRICES, best, resolution)
+        best_surprises(squares.astype(float, copy=False), self.cells, RESOLUTION_PRICES, best, resolution)
         return best, resolution
 
 
@@ -118,10 +121,20 @@ def squared_scores(sample: Sample, columns: Ints, residual: Floats) -> Floats:
     return totals**2 / (squares + 1e-300)
 
 
-def squared_correlations(sample: Sample, columns: Ints, responses: Floats) -> Floats:
-    """Responses by columns: n times the squared correlation, for weighted responses of unit length."""
-    out = np.empty((len(responses), len(columns)))
-    for start in range(0, len(columns), _CHUNK):
-        matrix = sample.basis.evaluate(sample.design.values, columns[start : start + _CHUNK], None, sample.roots)
-        out[:, start : start + _CHUNK] = (responses @ matrix.T) ** 2 / (np.einsum("ki,ki->k", matrix, matrix) + 1e-300)
-    return sample.n * out
+def squared_scores_of_many(sample: Sample, columns: Ints, responses: Floats) -> Floats:
+    """``squared_scores`` for each of several responses, as responses by columns."""
+    weights = responses * sample.roots
+    squared_weights = weights**2
+    out = np.empty((len(responses), len(columns)), dtype=np.float32)
+
+    def fill(chunk: slice) -> None:
+        totals, squares = np.zeros((2, *out[:, chunk].shape))
+        for start in range(0, sample.n, _CHUNK_ROWS):
+            rows = slice(start, start + _CHUNK_ROWS)
+            matrix = sample.basis.evaluate(sample.design.values, columns[chunk], rows)
+            totals += weights[:, rows] @ matrix.T
+            squares += squared_weights[:, rows] @ np.square(matrix, out=matrix).T
+        out[:, chunk] = totals**2 / (squares + 1e-300)
+
+    thread_map(fill, [slice(start, start + _CHUNK) for start in range(0, max(len(columns), 1), _CHUNK)])
+    return out

@@ -5,7 +5,7 @@ It lets in more than any usual alpha would, and does not depend on alpha. ``conf
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -21,7 +21,6 @@ from plmstruct.fitting.reml import Fit
 from plmstruct.fitting.resolution import (
     COLUMN_COST,
     LEAST_CURVE,
-    PILOT_ROWS,
     SEARCH_STEPS,
     refine,
     room_in,
@@ -93,7 +92,7 @@ def redundant_terms(search: Search, fit: Fit) -> list[Key]:
 
 def promising(
     fit: Fit, catalogue: Catalogue, surprises: Floats, resolutions: Ints, skipped: Collection[Key], most: int
-) -> Iterable[Term]:
+) -> Iterator[Term]:
     """The catalogue's terms in the order of their net surprise, at the resolution to test them."""
     best = np.argpartition(-surprises, most)[:most] if len(surprises) > most else np.arange(len(surprises))
     for t in best[np.argsort(-surprises[best], kind="stable")].tolist():
@@ -154,7 +153,7 @@ def _detail_terms(search: Search, fit: Fit) -> list[Term]:
         resolved[key.variables[0]] += fit.term_edf(key)
     # A product with a confounded variable can hide a step or a season, so the residual keeps the products.
     products = [key for key in fit.terms if key.kind == "product"]
-    scanned = fit.without(products) if products and fit.sample.n <= 3 * PILOT_ROWS else fit
+    scanned = fit.without(products) if products else fit
     residuals = scanned.residual[None] / np.sqrt(scanned.scale)
     found = details(fit.sample, search.candidates + search.nuisance, residuals, resolved)
     shortfalls = {key: prices.of(key) - surprise for _, key, surprise in found if key not in skipped}
@@ -183,7 +182,7 @@ def _entrants(search: Search, fit: Fit, terms: list[Term], prices: Prices) -> tu
     starts, by_column = run_prices(terms, map(max, costs, least))
     total, room = fit.scale * fit.reml_df, int(max(fit.df / 2, min(fit.df - 3, 4), 0))
     taken = np.zeros(len(terms), dtype=np.int64)
-    order = forward_select(rest.gram, rest.scores, total, fit.reml_df, rest.floor, starts, by_column, room, 0.0, taken)
+    order = forward_select(rest.gram, rest.scores, total, fit.reml_df, rest.floor, starts, by_column, room, taken)
     if not len(order):
         return [], False
     scores = rest.in_turn([(starts[t], [end for end in terms[t].ends if end <= taken[t]]) for t in order])

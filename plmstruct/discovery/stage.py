@@ -11,8 +11,9 @@ from plmstruct.data.relations import Relations, find_relations
 from plmstruct.data.sampling import subsample
 from plmstruct.discovery.confirm import Finding, Rival, confirm
 from plmstruct.discovery.direct import fit_support, select_entries
+from plmstruct.discovery.far_values import lie_on_the_line
 from plmstruct.discovery.index import add_indices, turn_indices
-from plmstruct.discovery.roles import Options, derived_variables, fixed_columns
+from plmstruct.discovery.roles import Options, derived_variables, fixed_columns, present_variables
 from plmstruct.discovery.search import Search, extend, with_steps_placed
 from plmstruct.discovery.small_effects import drop_small_effects
 from plmstruct.discovery.start import linear_fit, tame_rows
@@ -29,11 +30,12 @@ _FINAL_STEPS = 10  # of REML
 @dataclass(frozen=True)
 class Verdict:
     fit: Fit  # on every row; it holds the lines of the variables in ``order``
-    order: list[int]  # the treatment, then the nonlinear variables: of collinear columns, the last goes
+    order: list[int]  # of collinear columns, the last goes
     options: Options
     relations: Relations
     derived: dict[int, int]
     nonlinear: frozenset[int]
+    whole: frozenset[int]  # variables whose line runs through their far values, which are not set aside
     reasons: dict[int, str]
     p_values: dict[int, float]
     groups: list[list[int]]  # variables among which some curvature has no sure owner
@@ -120,9 +122,10 @@ def _answer(design: Design, basis: Basis, regressors: list[int], relations: Rela
 def discover(
     design: Design, options: Options, basis: Basis | None = None, relations: Relations | None = None
 ) -> Verdict:
-    basis, relations, family = basis or Basis(design), relations or find_relations(design), options.family
+    basis, family = basis or Basis(design), options.family
+    relations = relations or find_relations(design, basis.order)
     derived, placed = derived_variables(basis, relations, options), options.held | options.forced
-    present = [v for v in range(len(design.variables)) if v not in options.omitted]
+    present = present_variables(basis, options)
     regressors = [
         v for v in present if v in placed or v == options.treatment or derived.get(v, -1) in options.held | {-1}
     ]
@@ -134,9 +137,9 @@ def discover(
         fit = fit.on(plain)  # the search had its own weights, or fewer rows
     fit, dropped = drop_small_effects(fit, options.min_effect, answer.nonlinear, options.forced)
     nonlinear = frozenset(answer.nonlinear - dropped.keys())
-    order = [v for v in present if v in nonlinear or derived.get(v) not in nonlinear or v == options.treatment]
-    order.sort(key=lambda v: (v != options.treatment, v not in nonlinear))
-    fit = replace(fit, fixed=fixed_columns(basis, order, options))
+    far = [v for v in regressors if basis.margins[v].far_rows and v not in nonlinear | options.held]
+    whole = options.held | {v for v in far if lie_on_the_line(fit, v)}
+    fit = replace(fit, fixed=fixed_columns(basis, regressors, whole))
     fit, converged = family.settle(refine(family, fit, with_headroom(fit), _FINAL_STEPS, calibrate=True), EXACTLY)
 
     reasons = dict.fromkeys(regressors, "test" if options.method == "adaptive" else "path")
@@ -146,17 +149,18 @@ def discover(
     reasons |= dict.fromkeys(placed | (options.omitted & {options.treatment}), "user")
     groups = [sorted(group) for group in connected_groups(product(r.owner, r.variable) for r in answer.rivals)]
     return Verdict(
-        fit,
-        order,
-        options,
-        relations,
-        derived,
-        nonlinear,
-        reasons,
-        answer.p_values,
-        groups,
-        dropped,
-        design.n - tame.n,
-        converged,
-        answer.selection,
+        fit=fit,
+        order=regressors,
+        options=options,
+        relations=relations,
+        derived=derived,
+        nonlinear=nonlinear,
+        whole=whole,
+        reasons=reasons,
+        p_values=answer.p_values,
+        groups=groups,
+        dropped_shares=dropped,
+        wild_rows=design.n - tame.n,
+        converged=converged,
+        selection=answer.selection,
     )

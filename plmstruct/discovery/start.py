@@ -16,7 +16,7 @@ _WILD_ROWS = 4
 def tame_rows(design: Design) -> Design:
     """Without a few responses far beyond all the others, which would hide every curve."""
     values, counts = np.unique(design.y, return_counts=True)
-    first, stop = bulk_of(values)
+    first, stop = bulk_of(values, counts)
     if design.n < 30 or stop - first < 10 or not 0 < design.n - counts[first:stop].sum() <= _WILD_ROWS:
         return design
     return design.take(np.flatnonzero((design.y >= values[first]) & (design.y <= values[stop - 1])))
@@ -24,7 +24,7 @@ def tame_rows(design: Design) -> Design:
 
 def linear_fit(design: Design, basis: Basis, regressors: list[int], options: Options) -> Fit:
     family = options.family
-    sample, fixed = family.sample(design, basis), fixed_columns(basis, regressors, options)
+    sample, fixed = family.sample(design, basis), fixed_columns(basis, regressors, options.held)
     fit = fit_model(sample, fixed, known_scale=family.known_scale(design))
     if fit.df - len(options.forced) < 3:
         raise TooLittleInformation(

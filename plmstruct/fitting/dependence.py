@@ -1,11 +1,14 @@
 """Which rows' errors may be correlated."""
 
+import itertools
+
 import numpy as np
 
 from plmstruct.arrays import Floats, Ints, Mask
 from plmstruct.data.design import Design
 
 MIN_CLUSTERS = 10
+_BLOCK_ROWS = 4096
 
 
 def serial_lags(time: Ints, residual: Floats) -> int:
@@ -36,6 +39,17 @@ def repeats(design: Design, x: Floats) -> float:
         values[codes] = x
         found.append(design.n / len(values) if np.array_equal(values[codes], x) else 1.0)
     return max(found)
+
+
+def whole_units(codes: Ints) -> list[tuple[Ints, Ints]]:
+    """Blocks that split no unit: each block's rows, unit by unit, and the bounds of its units among them."""
+    order = np.argsort(codes, kind="stable")
+    bounds = np.unique(np.append(0, np.bincount(codes).cumsum()))
+    cuts = np.unique(np.searchsorted(bounds, [*range(0, len(order), _BLOCK_ROWS), len(order)]))
+    return [
+        (order[bounds[first] : bounds[last]], bounds[first : last + 1] - bounds[first])
+        for first, last in itertools.pairwise(cuts)
+    ]
 
 
 def is_serial(design: Design) -> bool:

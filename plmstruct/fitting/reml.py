@@ -10,20 +10,19 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg import lapack
 
-from plmstruct.arrays import Floats, cluster_sums
+from plmstruct.arrays import Floats, Ints, Rows
 from plmstruct.basis.functions import Column
 from plmstruct.basis.terms import Key, Term
-from plmstruct.fitting.dependence import independent_units
-from plmstruct.fitting.sample import Sample
+from plmstruct.fitting.dependence import independent_units, whole_units
+from plmstruct.fitting.sample import Sample, sum_over_rows
+from plmstruct.runtime import thread_map
 
 _EXACT = 1e-13  # share of the response's sum of squares below which a residual is rounding
 _START = np.array([3.0, 100.0, 100.0])  # t1, t2 and t3 of a new term, times the sum of the weights
 _BOUNDS = 1e-3, 1e11  # likewise
-_ROWS_WITH_OWN_LEVERAGE = 10_000
 # The most that a column's prior variance may be, over the response's. Beyond it, terms only cancel one another.
 _WIDEST = np.array([[2.0], [20.0], [1e4]])
 FREE = 0.0, 300.0, 0.0  # those at which a term's first few columns are nearly unpenalised
-_PROBES = 16
 _SETTLED = 1.0  # change in each term's degrees of freedom, over all the steps allowed
 
 
@@ -85,16 +84,25 @@ class Fit:
 
         REML assumes independent errors of one variance, and otherwise follows the noisiest rows or the clusters.
         """
-        root = self.root[self.unpenalised :]
-        if len(root) > _PROBES:  # random mixes of the directions have nearly the same leverages
-            root = np.random.default_rng(0).choice([-1.0, 1.0], (_PROBES, len(root))) @ root / np.sqrt(_PROBES)
-        directions = self.sample.combine(self.columns, root)
-        leverage = np.einsum("ki,ki->i", directions, directions)
-        directions *= self.residual / np.sqrt((1 - leverage).clip(0.2))
-        units = next(iter(independent_units(self.sample.design, self.residual)), None)
-        return max(
-            float(np.square(cluster_sums(directions, units)).sum() / (self.scale * leverage.sum() + 1e-300)), 1.0
-        )
+        sample, root = self.sample, self.root[self.unpenalised :]
+        read, residual = sample.reader(self.columns), self.residual
+        units = next(iter(independent_units(sample.design, residual)), None)
+
+        def variances(rows: Rows, bounds: Ints | None = None) -> Floats:
+            """The sandwich and the classical variance, summed over these rows. ``bounds`` divides them into units."""
+            directions = root @ read(rows)
+            leverage = np.einsum("ki,ki->i", directions, directions)
+            errors = residual[rows] / np.sqrt((1 - leverage).clip(0.2))
+            if bounds is None:
+                return np.array([leverage @ errors**2, self.scale * leverage.sum()])
+            sums = np.add.reduceat(directions * errors, bounds[:-1], axis=1)
+            return np.array([np.vdot(sums, sums), self.scale * leverage.sum()])
+
+        if units is None:
+            sandwich, classical = sum_over_rows(sample.n, len(self.columns), variances)
+        else:
+            sandwich, classical = np.sum(thread_map(lambda block: variances(*block), whole_units(units)), axis=0)
+        return max(float(sandwich / (classical + 1e-300)), 1.0)
 
     def wald(self, key: Key) -> float:
         """The rise in the deviance without the term's penalised columns, in error variances."""
@@ -137,10 +145,8 @@ class Fit:
 
     @cached_property
     def leverage(self) -> Floats:
-        """Of each row, absorbed effects aside. With many rows the penalised columns' part is spread evenly."""
-        width = len(self.columns) if self.sample.n <= _ROWS_WITH_OWN_LEVERAGE else self.unpenalised
-        out = self.sample.squared_lengths(self.columns[:width], self.root[:width, :width])
-        return out + self.edf[width:].sum() / self.sample.n * (1 - out)
+        """Of each row, absorbed effects aside."""
+        return self.sample.squared_lengths(self.columns, self.root)
 
 
 def _inverse_factor(gram: Floats, deviations: Floats) -> Floats:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from plmstruct.basis.terms import Key, Term, curve, members, term_of
+from plmstruct.basis.terms import Term, curve, members, term_of
 from plmstruct.fitting.families import ROUGHLY, Family
 from plmstruct.fitting.reml import Fit
 
@@ -18,13 +18,11 @@ _HEADROOM = 3  # columns for each degree of freedom
 
 
 def with_curves(fit: Fit, terms: Iterable[Term], variables: Iterable[int] = ()) -> list[Term]:
-    """These terms, and a curve and the mass points of each of ``variables`` and of theirs outside an index."""
+    """These terms, and a curve of each of ``variables`` and of theirs outside an index."""
     basis, found = fit.sample.basis, {term.key: term for term in terms}
     for v in sorted(members(key for key in found if key.kind != "index").union(variables)):
         if basis.can_curve(v) and (curve(v) not in found or found[curve(v)].resolution < LEAST_CURVE):
             found[curve(v)] = term_of(basis, curve(v), LEAST_CURVE)
-        for key in (Key("point", (v,), x) for x in basis.margins[v].mass_points):  # or the curve would mimic a jump
-            found.setdefault(key, term_of(basis, key, 0))
     return list(found.values())
 
 
@@ -68,12 +66,7 @@ def refine(family: Family, fit: Fit, terms: Sequence[Term], steps: int = SEARCH_
     """
     while True:
         fit = family.settle(fit.refit(terms, steps), ROUGHLY, SEARCH_STEPS // 2)[0]
-        if (
-            calibrate
-            and terms
-            and fit.sample.n <= 3 * PILOT_ROWS
-            and abs(math.log(fit.design_effect / fit.inflation)) > 0.2
-        ):
+        if calibrate and terms and abs(math.log(fit.design_effect / fit.inflation)) > 0.2:
             fit = family.settle(replace(fit, inflation=fit.design_effect).refit(terms, steps), ROUGHLY)[0]
         finer, room, calibrate = [], room_in(fit), False
         for term in terms:

@@ -1,7 +1,7 @@
 """Estimates with their errors under one covariance, as tables."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -16,7 +16,7 @@ from plmstruct.inference.covariance import Covariance
 from plmstruct.inference.effects import Groups
 from plmstruct.inference.instruments import ReducedForm
 from plmstruct.inference.model import Model
-from plmstruct.inference.study import AverageEffects, Study
+from plmstruct.inference.study import Study
 from plmstruct.inference.targets import Estimates
 from plmstruct.inference.treatment import ESTIMANDS, MOST_UNMATCHED, overlap_notes
 
@@ -98,25 +98,23 @@ class Analysis:
         return found
 
     @cached_property
-    def slopes_and_effects(self) -> Joint:
-        effects = self.study.nonlinear_effects
-        kept = effects.estimates.take(np.flatnonzero(effects.estimable))
-        if kept.labels and self.slopes.labels and not self.model.family.is_linear:
-            warn(
-                f"The average effects ({', '.join(kept.labels)}) are on the scale of the response, "
-                "and the slopes on that of the link."
-            )
-        joint = self.joint([*self.study.slopes, kept], in_column_order=True)
-        repeated = [label in joint.labels[:j] for j, label in enumerate(joint.labels)]  # a treatment has both
-        return replace(joint, labels=[label + " (average)" * again for label, again in zip(joint.labels, repeated)])
+    def nonlinear_slopes(self) -> Joint:
+        return self.joint(self.study.nonlinear_slopes, in_column_order=True)
 
-    def _slope_notes(self, slopes: Joint) -> list[str]:
+    @cached_property
+    def all_slopes(self) -> Joint:
+        found = self.joint([*self.study.slopes, *self.study.nonlinear_slopes], in_column_order=True)
+        for note in self._slope_notes(found):
+            warn(note)
+        return found
+
+    def _slope_notes(self, *parts: Joint) -> list[str]:
         notes = []
         if (count := min(self.covariance.counts, default=FEW_CLUSTERS)) < FEW_CLUSTERS:
             notes.append(
                 f"Standard errors rest on only {count} clusters. If rows are independent, use fit_plm(cov_type='HC3')."
             )
-        elif lone := [label for label, is_lone in zip(slopes.labels, slopes.lone) if is_lone]:
+        elif lone := [label for part in parts for label, is_lone in zip(part.labels, part.lone) if is_lone]:
             notes.append(
                 f"One or two clusters carry the evidence on {', '.join(lone)}: the standard error is unreliable."
             )
@@ -163,41 +161,27 @@ class Analysis:
         variable, codes = read_covariate(column, str(column.name), categorical=True)
         return [(level, codes == j) for j, level in enumerate(variable.levels or ())], variable.name
 
-    def _effect_errors(self, effects: AverageEffects) -> tuple[Floats, Floats]:
-        joint = self.joint([effects.estimates])
-        for note in self._effect_notes(effects):
-            warn(note)
-        values, errors = np.where(effects.estimable, [joint.values, joint.errors], np.nan)
-        return values, errors
-
-    def _effect_notes(self, effects: AverageEffects) -> list[str]:
-        labels = [label for label, estimable in zip(effects.estimates.labels, effects.estimable) if not estimable]
-        return [
-            f"{label} has no average effect: "
-            + ("no row is left to average over." if effects.rows.get(label, 0) == 0 else "it is collinear or absorbed.")
-            for label in labels
-        ]
-
-    @cached_property
-    def _nonlinear_effects(self) -> tuple[Floats, Floats]:
-        return self._effect_errors(self.study.nonlinear_effects)
-
     @property
     def notes(self) -> list[str]:
-        return self._slope_notes(self.slopes) + self._effect_notes(self.study.nonlinear_effects)
+        return self._slope_notes(self.slopes, self.nonlinear_slopes)
 
     def average_effects(self, alpha: float, by: Any = None, variables: Sequence[int] | None = None) -> pd.DataFrame:
-        if by is None and variables is None:
-            labels = self.study.nonlinear_effects.estimates.labels
-            return self.table(*self._nonlinear_effects, pd.Index(labels, dtype=str), alpha)
         groups, name = (None, "") if by is None else self.groups(by)
         chosen = sorted(self.model.verdict.nonlinear) if variables is None else variables
         if self.study.instrumented and self.model.verdict.options.treatment in chosen:
             raise ValueError("The effect of an instrumented treatment is its slope; see params and first_stage.")
         effects = self.study.average_effects([v for v in chosen if self.model.design.names[v] != name], groups)
         labels = effects.estimates.labels
-        index = pd.Index(labels) if groups is None else pd.MultiIndex.from_tuples(labels, names=[name, "variable"])
-        table = self.table(*self._effect_errors(effects), index, alpha)
+        index = (
+            pd.Index(labels, dtype=str)
+            if groups is None
+            else pd.MultiIndex.from_tuples(labels, names=[name, "variable"])
+        )
+        for label in index[~effects.estimable]:
+            warn(f"{label} has no average effect: it is collinear or absorbed, or no row is left to average over.")
+        joint = self.joint([effects.estimates])
+        values, errors = np.where(effects.estimable, [joint.values, joint.errors], np.nan)
+        table = self.table(values, errors, index, alpha)
         return table.iloc[np.argsort(np.arange(len(table)) % len(groups), kind="stable")] if groups else table
 
     def treatment_effects(self, alpha: float, by: Any = None) -> pd.DataFrame:

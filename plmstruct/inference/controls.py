@@ -1,141 +1,169 @@
-"""Double selection: the terms that an estimate's weights still follow are taken out of them.
+"""Double selection: the terms that a slope's weights still follow become controls.
 
 A term too faint to show in y biases an estimate only as far as the weights follow it. So the weights are searched as a
-response of their own (Belloni, Chernozhukov and Hansen 2014).
+response of their own, until nothing passes (Belloni, Chernozhukov and Hansen 2014). A control that one variable asks for
+serves all the others too.
 """
 
 import math
-from dataclasses import replace
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from plmstruct.arrays import Floats
 from plmstruct.basis.functions import Column
-from plmstruct.basis.terms import Key, Term, term_of
+from plmstruct.basis.terms import Key, Term
+from plmstruct.data.sampling import subsample
 from plmstruct.discovery.detail import detail_term, details
-from plmstruct.discovery.scan import Catalogue, squared_correlations
+from plmstruct.discovery.evidence import Remainder
+from plmstruct.discovery.scan import Catalogue, squared_scores_of_many
 from plmstruct.discovery.search import promising, run_prices
 from plmstruct.discovery.shares import Prices
 from plmstruct.fitting.dependence import repeats
-from plmstruct.fitting.reml import Fit
-from plmstruct.inference.model import Model
-from plmstruct.inference.targets import remainder_of_controls
+from plmstruct.inference.adjustment import Adjustment
+from plmstruct.inference.model import Model, Slope
+from plmstruct.inference.standing import standing_controls
 from plmstruct.kernels.gram import forward_select
 
-_LEVEL = 0.2  # the adjusted p-value at which a control is taken
-_SEARCHED_LEVELS = 2  # of a factor: the best measured
-_PROPOSED = 5  # terms for each estimate
-_TRIED = 12  # of the pooled terms, for each estimate
-_POOL = 160  # columns for all of them, and as many again for each two hundred estimates
-_PAIRED = 30  # variables that are tried in products
-_SCANNED_CELLS = 200_000  # for each order above pairs
-_DETAIL_SCANS = 1_000  # estimates times variables
-_REBUILT = 5e-3  # share of its weights below which a control has only rebuilt the variable
+LEVEL = 0.5  # the adjusted p-value at which a control is taken, shared among the slopes
+LEAST_SHARE = 0.003  # of the weights' sum of squares, that a control must explain
+VARIANCE = 0.2  # the prior variance of a selected control's columns, over that of the error
+_SCREENED_ROWS = 10_000  # enough to show a term with LEAST_SHARE at more than five standard errors
+BATCH = 4  # terms that are tested for a slope in one round
+_HIGHER_ORDERS = 200  # products of three or more are all scanned if they are this few, and else as extensions
 
 
-def _barred(model: Model, v: int) -> set[int]:
-    """Terms in these variables would rebuild v, or have been ruled out for it by the user."""
-    verdict = model.verdict
-    barred = {v, *verdict.relations.relatives(v), *model.mover.followers(v)}
-    # A treatment's fellow factor in a product is a confounder like any other.
-    barred -= {w for *pair, _ in verdict.relations.products if verdict.options.treatment == v in pair for w in pair} - {
-        v
-    }
-    if v in verdict.options.held:
-        inputs = model.source.inputs
-        mine = set(inputs[model.design.names[v]])
-        barred |= verdict.options.held | {w for w, name in enumerate(model.design.names) if mine & set(inputs[name])}
-    return barred
+@dataclass(frozen=True)
+class Controls:
+    """The columns outside the model that estimates are adjusted for."""
+
+    variances: dict[Column, float] = field(default_factory=dict)  # of their priors
+    standing: list[str] = field(default_factory=list)  # the kinds of standing control that the rows allow
+    selected: dict[Key, int] = field(default_factory=dict)  # how many columns of each
 
 
-def _pool(pilot: Fit, weights: Floats, sources: list[int], barred: list[set[int]], prices: Prices) -> list[Term]:
-    """The terms worth an exact test for some estimate: the model's own, and those that score best."""
-    sample, basis, count = pilot.sample, pilot.sample.basis, len(weights)
-    paired = sorted(sources[:_PAIRED]) + sources[_PAIRED:]
-    catalogue = Catalogue.of(basis, paired, _SCANNED_CELLS / sample.n, paired=_PAIRED)
-    costs = prices.of_products(catalogue.variables)
-    ranked: list[tuple[int, Term]] = []
-    for squares, own in zip(squared_correlations(sample, catalogue.columns, weights), barred):
-        surprises, resolutions = catalogue.surprises(squares)
-        allowed = np.ones(len(basis.margins) + 1, dtype=bool)
-        allowed[list(own)] = False
-        surprises = np.where(
-            allowed[catalogue.variables].all(axis=1) & (surprises > costs - 1), surprises - costs, -np.inf
-        )
-        ranked += enumerate(promising(pilot, catalogue, surprises, resolutions, (), _PROPOSED))
-    # Seasons and heaps belong to variables on a lattice, so those are scanned first.
-    finest = sorted(sources, key=lambda v: not basis.margins[v].lattice)[: max(_DETAIL_SCANS // count, 2)]
-    promise: list[list[tuple[float, Key]]] = [[] for _ in barred]
-    for j, key, surprise in details(sample, finest, weights * math.sqrt(sample.n), {}, barred):
-        if (shortfall := prices.of(key) - surprise) < 3:
-            promise[j].append((shortfall, key))
-    for found in promise:  # the best of any kind, and every step that is worth its price
-        keys = [key for rank, (lack, key) in enumerate(sorted(found)) if not rank or (key.kind == "step" and lack < 0)]
-        ranked += [(1, term) for key in keys if (term := detail_term(basis, key)).columns]
+@dataclass(frozen=True)
+class _Weights:
+    """One slope's weights are ``half @ root`` on the columns, and ``half`` has length one."""
 
-    pool: dict[Key, Term] = {}
-    for key, term in pilot.terms.items():
-        if key.kind != "index":
-            pool[key] = term_of(basis, key, 3 if key.kind in ("curve", "season") else min(term.resolution, 1))
-    room = _POOL * (1 + count / 200)
-    for _, term in sorted(ranked, key=lambda item: item[0]):
-        if room > 0 and (extra := len(term.columns) - len(pool[term.key].columns if term.key in pool else ())) > 0:
-            pool[term.key], room = term, room - extra
-    return list(pool.values())
+    slope: Slope
+    half: Floats
+    axes: Floats
 
 
-def _rough_functionals(model: Model, v: int, pilot: Fit, gram: Floats) -> Floats:
-    """Each of the variable's own columns regressed on each of its lines: near enough its slopes or average effects."""
-    basis, own = model.basis, model.own_columns(v, followers=False)
-    lines = [j for j in own.tolist() if j < len(pilot.fixed) and pilot.columns[j] not in basis.far_levels(v)]
-    if v not in model.verdict.nonlinear:
-        return (np.array(lines)[:, None] == np.arange(len(gram))) * 1.0
-    functionals = np.zeros((len(lines), len(gram)))
-    functionals[:, own] = gram[lines][:, own] - np.outer(gram[0, lines], gram[0, own]) / (gram[0, 0] + 1e-9)
-    return functionals / (gram[lines, lines][:, None] + 1e-9)
-
-
-def find_controls(model: Model) -> dict[int, dict[Key, list[Column]]]:
-    """For each variable's estimates, the columns to control for. None of them holds that variable.
-
-    They are picked on a subsample: one too faint to show there cannot move an estimate.
-    """
-    verdict, rows, basis, loose = model.verdict, model.pilot_rows, model.basis, model.loose
-    skipped = verdict.derived.keys() - verdict.nonlinear | model.redundant
-    sources = [v for v in verdict.order if v not in skipped and basis.margins[v].distinct > 1]
-    estimated = sorted(verdict.nonlinear | {slope.variable for slope in model.slopes})
-    found: dict[int, dict[Key, list[Column]]] = {v: {} for v in estimated}
-    barred = {v: _barred(model, v) for v in estimated}
-    if not (searched := [v for v in estimated if not barred[v].issuperset(sources)]):
-        return found
-    pilot = loose if len(rows) == loose.sample.n else replace(loose, known_scale=None).on(loose.sample.take(rows))
-    owners, halves, gram = [], [], pilot.sample.gram(pilot.columns)[1:, 1:]
-    for v in searched:
-        half = _rough_functionals(model, v, pilot, gram) @ pilot.root.T
-        sizes = np.einsum("tk,tk->t", half, half)
-        chosen = [j for j in np.argsort(sizes, kind="stable").tolist() if sizes[j] > 0][:_SEARCHED_LEVELS]
-        owners += [v] * len(chosen)
-        halves += [half[j] / math.sqrt(sizes[j]) for j in chosen]
-    if not owners:
-        return found
-    weights = pilot.sample.combine(pilot.columns, np.array(halves) @ pilot.root)
-    prices = Prices(basis, sources)
-    if not (pool := _pool(pilot, weights, sources, [barred[v] for v in owners], prices)):
-        return found
-    rest = remainder_of_controls(pilot, [column for term in pool for column in term.columns])
-    starts, costs = run_prices(pool, (prices.of(term.key) - math.log(_LEVEL) for term in pool))
-    sizes, diagonal = np.diff(starts), rest.gram.diagonal()
-    for v, scores in zip(owners, np.array(halves) @ rest.overlap):
-        df = pilot.df / repeats(pilot.sample.design, pilot.sample.design.values[v])
-        alone = np.add.reduceat(df * scores**2 / (diagonal + scores**2) - 1, starts[:-1]) / np.sqrt(2 * sizes)
-        ranked = [t for t in np.argsort(-alone, kind="stable").tolist() if alone[t] > 1]
-        if not (tried := [t for t in ranked if barred[v].isdisjoint(pool[t].variables)][:_TRIED]):
-            continue
-        at = np.concatenate([np.arange(starts[t], starts[t + 1]) for t in tried])
-        # The variable itself is the response here, not a regressor.
-        gram = rest.gram.take(at, axis=0).take(at, axis=1) + np.outer(scores[at], scores[at])
-        own, taken = np.append(0, sizes[tried].cumsum()), np.zeros(len(tried), dtype=np.int64)
-        forward_select(gram, scores[at], 1.0, df, rest.floor[at], own, costs[at], int(df / 4), _REBUILT, taken)
-        for term, count in ((pool[t], count) for t, count in zip(tried, taken.tolist()) if count):
-            found[v][term.key] = max(term.columns[:count], found[v].get(term.key, []), key=len)
+def _weights_of(adjustment: Adjustment, slopes: list[Slope]) -> list[_Weights]:
+    places = {column: j for j, column in enumerate(adjustment.fit.fixed)}
+    axes = {v: adjustment.axes(v, straight=True) for v in {slope.variable for slope in slopes}}
+    found = []
+    for slope in slopes:
+        q = axes[slope.variable]
+        half = adjustment.fit.root[:, places[slope.column]]
+        half = half - q @ (half @ q)
+        found.append(_Weights(slope, half / np.linalg.norm(half), q))
     return found
+
+
+class _Screen:
+    """Rough scores of every candidate control, to pick those worth an exact test."""
+
+    def __init__(self, model: Model, sources: list[int], slope_count: int) -> None:
+        self.model = model
+        self.sources = sources
+        self.prices = Prices(model.basis, sources)
+        self.multiplicity = math.log(slope_count / LEVEL)
+        self.rows = subsample(model.design, _SCREENED_ROWS, whole_clusters=False)
+        self.sample = model.fit.sample.plain(self.rows)
+
+    def price(self, key: Key) -> float:
+        return self.prices.of(key) + self.multiplicity
+
+    def _smooth(self, responses: Floats, barred: list[set[int]], cores: list[Key]) -> Iterator[Iterator[Term]]:
+        basis = self.model.basis
+        extended = [key.variables for key in cores if key.kind == "product"]
+        catalogue = Catalogue.of(basis, self.sources, _HIGHER_ORDERS, extended, most_columns=math.inf)
+        prices = self.prices.of_products(catalogue.variables) + self.multiplicity
+        for squares, own in zip(squared_scores_of_many(self.sample, catalogue.columns, responses), barred):
+            surprises, resolutions = catalogue.surprises(squares)
+            passing = np.flatnonzero(surprises > prices)
+            passing = passing[~np.isin(catalogue.variables[passing], list(own)).any(axis=1)]
+            net = np.full(len(prices), -np.inf)
+            net[passing] = (surprises - prices)[passing]
+            yield promising(self.model.fit, catalogue, net, resolutions, (), len(passing))
+
+    def _sharp(self, responses: Floats, barred: list[set[int]]) -> list[list[Term]]:
+        ranked: list[list[tuple[float, Key]]] = [[] for _ in barred]
+        for j, key, surprise in details(self.sample, self.sources, responses, {}, barred):
+            if surprise > self.price(key):
+                ranked[j].append((self.price(key) - surprise, key))
+        return [[detail_term(self.model.basis, key) for _, key in sorted(found)] for found in ranked]
+
+    def proposals(self, adjustment: Adjustment, weights: list[_Weights], cores: list[Key]) -> Iterator[tuple]:
+        """For each slope, the smooth terms and the sharp ones that its weights seem to follow, the plainest first."""
+        fit = adjustment.fit
+        responses = fit.sample.combine(fit.columns, np.array([own.half for own in weights]) @ fit.root, self.rows)
+        responses /= np.sqrt(np.mean(responses**2, axis=1, keepdims=True)) + 1e-300
+        barred = [self.model.barred(own.slope.variable) for own in weights]
+        return zip(self._smooth(responses, barred, cores), self._sharp(responses, barred))
+
+
+def _passing(rest: Remainder, own: _Weights, terms: list[Term], screen: _Screen) -> Iterator[tuple[Term, int]]:
+    """Forward selection with the slope's variable as the response. Yields each term taken, and how many columns."""
+    fit, design = rest.fit, rest.fit.sample.design
+    places = {column: j for j, column in enumerate(rest.columns)}
+    at = np.array([places[column] for term in terms for column in term.columns])
+    scores = own.half @ rest.overlap[:, at]
+    # The variable's line and its left-out columns are no regressors here, so what they took is put back.
+    returned = np.vstack([scores, own.axes.T @ rest.overlap[:, at]])
+    gram = rest.gram[np.ix_(at, at)] + returned.T @ returned + np.eye(len(at)) * fit.sample.mean_weight / VARIANCE
+
+    df = fit.df / repeats(design, design.values[own.slope.variable])
+    least = LEAST_SHARE * df / 2
+    starts, prices = run_prices(terms, (max(screen.price(term.key), least) for term in terms))
+    taken = np.zeros(len(terms), dtype=np.int64)
+    forward_select(gram, scores, 1.0, df, rest.floor[at], starts, prices, int(df / 4), taken)
+    return ((term, count) for term, count in zip(terms, taken.tolist()) if count)
+
+
+def find_controls(model: Model) -> tuple[Controls, Adjustment]:
+    """The standing and the selected controls, and the undersmoothed fit with them."""
+    sources = model.control_sources
+    searched = [slope for slope in model.slopes if not model.barred(slope.variable).issuperset(sources)]
+    omitted = model.omitted_controls
+    if not searched and not omitted:
+        return Controls(), Adjustment.of(model, model.loose, {})
+    standing = standing_controls(model.design, model.basis, sources, omitted)
+    variances = {column: variance for kind in standing.values() for column, variance in kind.items()}
+    variances |= {column: 1.0 for v in model.verdict.whole for column in model.basis.far_levels(v)}
+    adjustment = Adjustment.of(model, model.loose, variances)
+    screen = _Screen(model, sources, max(len(searched), 1))
+    selected: dict[Key, int] = {}
+    tried: dict[Slope, set[tuple[Key, int]]] = {slope: set() for slope in searched}
+
+    def untried(slope: Slope, terms: Iterator[Term]) -> list[Term]:
+        fresh = (
+            t for t in terms if len(t.columns) > selected.get(t.key, 0) and (t.key, t.resolution) not in tried[slope]
+        )
+        return [term for _, term in zip(range(BATCH), fresh)]
+
+    while searched:
+        weights = _weights_of(adjustment, searched)
+        batches = [
+            (own, terms)
+            for own, (smooth, sharp) in zip(weights, screen.proposals(adjustment, weights, list(selected)))
+            if (terms := untried(own.slope, smooth) + untried(own.slope, iter(sharp)))
+        ]
+        if not batches:
+            break
+        columns = dict.fromkeys(column for _, terms in batches for term in terms for column in term.columns)
+        rest = Remainder.of(adjustment.fit, list(columns))
+        for own, terms in batches:
+            gained = [(t, count) for t, count in _passing(rest, own, terms, screen) if count > selected.get(t.key, 0)]
+            for term, count in gained:
+                selected[term.key] = count
+                variances |= dict.fromkeys(term.columns[:count], VARIANCE)
+            if not gained:
+                tried[own.slope].update((term.key, term.resolution) for term in terms)
+        searched = [own.slope for own, _ in batches]
+        adjustment = Adjustment.of(model, model.loose, variances)
+    return Controls(variances, [kind for kind, columns in standing.items() if columns], selected), adjustment

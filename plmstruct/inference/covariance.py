@@ -3,7 +3,6 @@
 statsmodels forms each sandwich. The residuals are corrected here, since only the whole model knows their leverages.
 """
 
-import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,9 +13,9 @@ from statsmodels.stats import sandwich_covariance as sandwich
 
 from plmstruct.arrays import Floats, Ints, Mask, cluster_sums
 from plmstruct.errors import check_choice, check_count
-from plmstruct.fitting.dependence import cluster_count, informative_rows, is_serial, serial_lags
+from plmstruct.fitting.dependence import cluster_count, informative_rows, is_serial, serial_lags, whole_units
 from plmstruct.fitting.reml import Fit
-from plmstruct.fitting.sample import Sample, sum_over_rows
+from plmstruct.fitting.sample import Sample, by_rows, sum_over_rows
 from plmstruct.inference.model import Model
 from plmstruct.inference.targets import Estimates
 from plmstruct.kernels.groups import jackknife_residuals
@@ -32,7 +31,6 @@ _KEYWORDS = {
 }
 _FITTED_EXACTLY = 1e-7
 _LONE_CLUSTERS = 0.45  # sum of the squared shares of the clusters in an estimate
-_JACKKNIFED_ROWS = 4096  # at a time
 
 
 def _default_kind(model: Model, keywords: Mapping[str, Any]) -> str:
@@ -46,7 +44,7 @@ def _default_kind(model: Model, keywords: Mapping[str, Any]) -> str:
 
 def _is_cheaper_by_columns(part: Estimates) -> bool:
     """With nearly as many estimates as columns, the sandwich's filling is a Gram matrix of the columns."""
-    is_plain = part.direct is None and part.sampling is None and not part.sample.absorber
+    is_plain = part.direct is None and part.sampling is None and part.misfit is None and not part.sample.absorber
     return is_plain and len(part.labels) > max(len(part.columns) / 3, 30)
 
 
@@ -112,13 +110,10 @@ class Covariance:
 
     def _jackknifed(self, fit: Fit, residual: Floats) -> Floats:
         """Each cluster's residuals from a fit without it."""
-        order, read, out = np.argsort(self.clusters[0], kind="stable"), fit.sample.reader(fit.columns), residual.copy()
-        bounds = np.append(0, np.bincount(self.clusters[0]).cumsum())
-        cuts = np.unique(np.searchsorted(bounds, [*range(0, len(order), _JACKKNIFED_ROWS), len(order)]))
-        for first, last in itertools.pairwise(cuts):
-            rows = order[bounds[first] : bounds[last]]
+        read, out = fit.sample.reader(fit.columns), residual.copy()
+        for rows, bounds in whole_units(self.clusters[0]):
             part = residual[rows]
-            jackknife_residuals(read(rows).T @ fit.root.T, bounds[first : last + 1] - bounds[first], part)
+            jackknife_residuals(read(rows).T @ fit.root.T, bounds, part)
             out[rows] = part
         return out
 
@@ -177,27 +172,37 @@ class Covariance:
         if self.jackknife:
             inflation /= 1 - np.bincount(self.clusters[0], design.weights)[self.clusters[0]] / design.n
 
-        def influence(rows: slice, weights: list[Floats]) -> Floats:
-            pairs = zip(parts, weights, errors)
-            found = [
-                w * e[rows] + (0 if p.sampling is None else p.sampling[:, rows] * inflation[rows]) for p, w, e in pairs
-            ]
-            return np.vstack(found)
+        weighers = [part.weigher() for part in parts]
+        width = max(len(part.columns) for part in parts)
+
+        def contributions(rows: slice) -> Floats:
+            """Three arrays of estimates by rows: the weights, the errors' influence, and the covariates'."""
+            found = []
+            for weigh, error in zip(weighers, errors):
+                weights, sampling = weigh(rows)
+                sampling = np.zeros_like(weights) if sampling is None else sampling * inflation[rows]
+                found.append([weights, weights * error[rows], sampling])
+            return np.concatenate(found, axis=1)
+
+        def meat(rows: slice) -> Floats:
+            _, noise, sampling = contributions(rows)
+            if self.kind == "nonrobust":  # every row has the same stand-in for its error, which has no sign
+                return noise @ noise.T + sampling @ sampling.T
+            return sandwich.S_white_simple((noise + sampling).T)
+
+        def weights_and_influence(rows: slice) -> Floats:
+            weights, noise, sampling = contributions(rows)
+            return np.array([weights, noise + sampling])
 
         if self.kind not in ("cluster", "HAC"):
             if (only := parts[0]).loadings is not None and len(parts) == 1 and _is_cheaper_by_columns(only):
                 weighted = Sample(design, only.sample.basis, only.residual, (only.sample.roots * errors[0]) ** 2)
                 return only.loadings @ weighted.gram(only.columns)[1:, 1:] @ only.loadings.T, lone
-            weighers = [part.weigher() for part in parts]
-
-            def meat(rows: slice) -> Floats:
-                return sandwich.S_white_simple(influence(rows, [weigh(rows) for weigh in weighers]).T)
-
-            return sum_over_rows(design.n, max(len(part.columns) for part in parts), meat), lone
-        weights = [part.all_weights() for part in parts]
-        total = self._of_dependent_rows(influence(slice(None), weights), design.time)
+            return sum_over_rows(design.n, width, meat), lone
+        weights, influence = by_rows((2, len(lone)), design.n, width, weights_and_influence)
+        total = self._of_dependent_rows(influence, design.time)
         if self.clusters:
-            masses = np.vstack([cluster_sums(np.square(w), self.clusters[0]) for w in weights])
+            masses = cluster_sums(np.square(weights, out=weights), self.clusters[0])
             lone = np.square(masses).sum(axis=1) > _LONE_CLUSTERS * masses.sum(axis=1) ** 2
             if self.is_default:  # one or two clusters fit such an estimate exactly, and their errors cancel
                 independent = masses.sum(axis=1) * (parts[0].residual @ parts[0].residual) / parts[0].fit.df

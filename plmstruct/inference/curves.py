@@ -10,13 +10,14 @@ import numpy as np
 
 from plmstruct.arrays import Floats, Ints, Mask
 from plmstruct.basis.functions import as_array
+from plmstruct.basis.terms import JUMPS
 from plmstruct.fitting.sample import sum_over_rows
-from plmstruct.inference.effects import neighbours, smooth_columns
+from plmstruct.inference.effects import columns_except, neighbours
 from plmstruct.inference.model import Model
 
 _CELLS = 30
 _LEAST_WINDOW = 30  # rows
-_DERIVATIVE_STEP = 0.01  # in standard deviations
+_DERIVATIVE_STEP = 0.01  # in interquartile ranges
 _AVERAGED_ROWS = 2_000
 
 
@@ -41,7 +42,7 @@ class Profile:
     def __init__(self, model: Model, v: int, among: Mask) -> None:
         self.model, self.v, self.margin = model, v, model.basis.margins[v]
         x, self.columns = model.design.values[v], as_array(model.fit.columns)
-        self.among = among if v in model.verdict.options.held else among & ~self.margin.is_far(x)
+        self.among = among if v in model.verdict.whole else among & ~self.margin.is_far(x)
         self.weights = np.ones(len(x)) if model.design.weights is None else model.design.weights
         self.is_additive = np.isin(model.basis.variables_of(self.columns), (v, -1), invert=True).sum(axis=1) == 0
         rows = model.shuffled_rows
@@ -109,13 +110,13 @@ class Profile:
         return Curve(curve.functionals @ model.fit.coefficients, curve.functionals, curve.sampling)
 
     def slopes(self, points: Floats) -> Curve:
-        low, high = neighbours(self.margin, points, _DERIVATIVE_STEP)
-        return self._changes(smooth_columns(self.model, self.v), low, high).mixed(np.diag(1 / (high - low)))
+        low, high = neighbours(self.margin, points, _DERIVATIVE_STEP * self.margin.spread)
+        return self._changes(columns_except(self.model, self.v, JUMPS), low, high).mixed(np.diag(1 / (high - low)))
 
     def on_response(self, points: Floats, derivative: bool) -> Curve:
         """The mean response when every row's linear predictor is moved along the curve, less its mean as observed."""
         if derivative:
-            low, high = neighbours(self.margin, points, _DERIVATIVE_STEP)
+            low, high = neighbours(self.margin, points, _DERIVATIVE_STEP * self.margin.spread)
             return (self.on_response(high, False) - self.on_response(low, False)).mixed(np.diag(1 / (high - low)))
         model, x = self.model, self.model.design.values[self.v][self.rows]
         knots = np.unique(x[np.linspace(0, len(x) - 1, 4 * _CELLS).astype(int)])

@@ -1,6 +1,6 @@
 """Slopes, average effects and jumps as targets."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,15 +9,13 @@ import numpy as np
 from plmstruct.arrays import Floats, Ints, Mask
 from plmstruct.basis.functions import as_array
 from plmstruct.basis.margin import Margin
-from plmstruct.basis.terms import JUMPS, Key
+from plmstruct.basis.terms import Key
 from plmstruct.fitting.reml import Fit
 from plmstruct.fitting.sample import sum_over_rows
 from plmstruct.inference.model import Model, Slope
-from plmstruct.inference.overlap import present_levels
 from plmstruct.inference.targets import Targets
 
-_LEAST_OVERLAP = 20  # rows
-_STEP = 1e-3  # of a finite difference, in standard deviations
+SPAN = 0.1  # on each side of a row's value, in an average effect; in interquartile ranges
 
 Groups = Sequence[tuple[Any, Mask]]
 
@@ -26,7 +24,8 @@ def slope_targets(fit: Fit, slopes: Sequence[Slope]) -> Targets:
     places, functionals = {column: j for j, column in enumerate(fit.fixed)}, np.zeros((len(slopes), len(fit.columns)))
     for row, slope in zip(functionals, slopes):
         row[places[slope.column]] = slope.scale
-    return Targets.linear([slope.label for slope in slopes], [slope.variable for slope in slopes], functionals, fit)
+    targets = Targets.linear([slope.label for slope in slopes], [slope.variable for slope in slopes], functionals, fit)
+    return replace(targets, straight=True)
 
 
 def jump_targets(fit: Fit) -> Targets:
@@ -36,22 +35,23 @@ def jump_targets(fit: Fit) -> Targets:
     return Targets.linear(keys, [key.variables[0] for key in keys], functionals, fit)
 
 
-def smooth_columns(model: Model, v: int) -> Ints:
-    """The positions of the variable's columns that have a derivative in it."""
+def columns_except(model: Model, v: int, kinds: Collection[str]) -> Ints:
+    """The positions of the variable's columns, without those of these kinds of term."""
     own, fit = model.own_columns(v), model.fit
-    jumps = [j for key, span in fit.spans.items() if key.kind in JUMPS for j in range(span.start, span.stop)]
-    return own[~np.isin(own, jumps)]
+    skipped = [j for key, span in fit.spans.items() if key.kind in kinds for j in range(span.start, span.stop)]
+    return own[~np.isin(own, skipped)]
 
 
-def neighbours(margin: Margin, x: Floats, step: float = _STEP) -> tuple[Floats, Floats]:
-    """The values on either side, between which a derivative is taken: for a discrete variable, the next ones."""
+def neighbours(margin: Margin, x: Floats, reach: float) -> tuple[Floats, Floats]:
+    """The values between which a difference is taken: ``reach`` to either side, and on to one that the variable can take."""
     x = x.clip(margin.low, margin.high)
-    if margin.support is not None:
-        at = np.searchsorted(margin.support, x)
-        exact = margin.support.take(at, mode="clip") == x
-        return margin.support.take(at - 1, mode="clip"), margin.support.take(at + exact, mode="clip")
-    step = max(step * margin.scale, margin.lattice)
-    return (x - step).clip(margin.low), (x + step).clip(None, margin.high)
+    if (support := margin.support) is not None:
+        below = np.searchsorted(support, x - reach, "right") - 1
+        above = np.searchsorted(support, x + reach)
+        return support.take(below, mode="clip"), support.take(above, mode="clip")
+    if margin.lattice:
+        reach = np.ceil(reach / margin.lattice) * margin.lattice
+    return (x - reach).clip(margin.low), (x + reach).clip(None, margin.high)
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,6 @@ class Contrast:
     high: Floats
     length: Floats
     rows: Mask  # over which it is averaged
-    extrapolates: bool = False
 
     def targets(self, model: Model, labels: list, shares: Floats, on_link: bool = False) -> Targets:
         """Its means under ``shares``, targets by rows, each of which sums to one."""
@@ -108,37 +107,31 @@ def level_contrast(model: Model, v: int, level: float, rows: Mask) -> Contrast:
 
 
 def contrasts(model: Model, v: int) -> Iterator[Contrast]:
-    """One for each of the variable's labels."""
+    """One for each of the variable's labels. Steps count; a value with a level of its own has no slope."""
     margin, x = model.basis.margins[v], model.design.values[v]
+    rows = np.ones(len(x), dtype=bool) if v in model.verdict.whole else ~margin.is_far(x)
     if not model.basis.can_curve(v):
-        levels = margin.repeated if model.basis.is_factor[v] else np.array([margin.low, margin.high])
-        present = np.ones((len(levels), len(x)), dtype=bool)
-        if any(v in key.variables for key in model.fit.terms):
-            present = present_levels(model, v, levels)
-        for level, rows in zip(levels[1:], present[1:] & present[0] & ~margin.is_far(x)):
-            if rows.sum() >= min(_LEAST_OVERLAP, (x == level).sum()):
-                yield level_contrast(model, v, level, rows)
-            else:  # with nothing in common, the level's own rows ask the least of the model
-                yield replace(level_contrast(model, v, level, x == level), extrapolates=True)
+        for level in margin.repeated[1:] if model.basis.is_factor[v] else [margin.high]:
+            yield level_contrast(model, v, level, rows)
         return
     points = [key.at for key in model.fit.terms if key == Key("point", (v,), key.at)]
-    low, high = neighbours(margin, x)
-    yield Contrast(v, smooth_columns(model, v), low, high, high - low, ~(margin.is_far(x) | np.isin(x, points)))
+    low, high = neighbours(margin, x, SPAN * margin.spread)
+    yield Contrast(v, columns_except(model, v, ("point", "heaps")), low, high, high - low, rows & ~np.isin(x, points))
 
 
 def stack(parts: Sequence[Targets]) -> Targets:
     def joined(name: str) -> Any:
         return None if getattr(parts[0], name) is None else np.concatenate([getattr(part, name) for part in parts])
 
-    arrays = {name: joined(name) for name in vars(parts[0]) if name != "labels"}
+    arrays = {name: joined(name) for name in vars(parts[0]) if name not in ("labels", "straight")}
     return replace(parts[0], labels=[label for part in parts for label in part.labels], **arrays)
 
 
 def average_targets(
     model: Model, variables: Sequence[int], groups: Groups | None = None, on_link: bool = False
-) -> tuple[Targets, dict[str, int], list[str]]:
-    """Each label's average effect, in each of any groups; the rows it is over; and the labels with no overlap."""
-    design, parts, counts, extrapolated = model.design, [], {}, []
+) -> Targets:
+    """Each label's average effect, in each of any groups."""
+    design, parts = model.design, []
     for v in variables:
         for label, contrast in zip(design.variables[v].labels, contrasts(model, v)):
             masks = np.array([contrast.rows & rows for _, rows in groups] if groups else [contrast.rows])
@@ -147,6 +140,4 @@ def average_targets(
             parts.append(
                 contrast.targets(model, [(name, label) for name, _ in groups] if groups else [label], shares, on_link)
             )
-            counts[label] = int(contrast.rows.sum())
-            extrapolated += [label] * contrast.extrapolates
-    return stack(parts) if parts else slope_targets(model.fit, []), counts, extrapolated
+    return stack(parts) if parts else slope_targets(model.fit, [])

@@ -1,4 +1,4 @@
-"""The equations beside the outcome's: those of the treatment and of each instrument."""
+"""The equations beside the outcome's in a fit with instruments: those of the treatment and of each instrument."""
 
 from dataclasses import dataclass, replace
 
@@ -34,18 +34,17 @@ def built_from(model: Model, v: int) -> set[int]:
 
 
 def is_assigned_by_cluster(model: Model) -> bool:
-    """Whether the treatment, or an instrument, is the same for all the rows of each cluster."""
-    design, v = model.design, model.verdict.options.treatment
-    assert v is not None
-    sources = design.values[[v]] if design.instruments is None else design.instruments
-    return any(repeats(design, x) > 1 for x in sources)
+    """Whether an instrument is the same for all the rows of each cluster."""
+    design = model.design
+    assert design.instruments is not None
+    return any(repeats(design, x) > 1 for x in design.instruments)
 
 
 def _for_clusters(model: Model, design: Design, options: Options) -> Options:
     """With each row counted as evidence, curves of the clusters' own covariates would pass through every cluster.
 
-    So the errors get the variance that the clusters' sums imply. Few clusters then give a test little power, and an
-    instrumented slope has no further controls, so its equations give each such covariate a curve, which REML shrinks.
+    So the errors get the variance that the clusters' sums imply. Few clusters then give a test little power, so each
+    such covariate gets a curve, which REML shrinks.
     """
     present = [v for v in range(len(design.variables)) if v not in options.omitted]
     plain = linear_fit(design, model.basis, present, options)
@@ -53,19 +52,17 @@ def _for_clusters(model: Model, design: Design, options: Options) -> Options:
     family = _Dispersed(options.family.name, plain.scale * max(squares) / (squares[0] + 1e-300))
     free = set(present) - options.held - model.verdict.derived.keys()
     curved = {v for v in free if model.basis.can_curve(v) and repeats(design, design.values[v]) > 1}
-    return replace(
-        options, family=family, forced=options.forced if design.instruments is None else options.forced | curved
-    )
+    return replace(options, family=family, forced=options.forced | curved)
 
 
-def equation_for(model: Model, design: Design, response: Floats, family: Family) -> Verdict:
+def equation_for(model: Model, response: Floats) -> Verdict:
     """The structure of another response in the covariates, which are not the treatment or built from it."""
     options = model.verdict.options
     assert options.treatment is not None
     omitted = options.omitted | {options.treatment} | built_from(model, options.treatment)
-    options = replace(options, family=family, treatment=None, omitted=omitted, held=options.held - omitted)
+    options = replace(options, treatment=None, omitted=omitted, held=options.held - omitted)
     options = replace(options, forced=options.forced - omitted, min_effect=0.0, method="adaptive", alpha=_ALPHA)
-    design = replace(design, y=response, offset=None)
+    design = replace(model.design, y=response, offset=None)
     if is_assigned_by_cluster(model):
         options = _for_clusters(model, design, options)
     return discover(design, options, model.basis, model.verdict.relations)

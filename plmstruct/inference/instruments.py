@@ -1,5 +1,6 @@
 """The partially linear IV model: two-stage least squares on what the covariates leave of each equation."""
 
+from collections import ChainMap
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -10,11 +11,12 @@ from plmstruct.arrays import Floats, centre_and_scale
 from plmstruct.basis.functions import CONSTANT
 from plmstruct.basis.terms import Key, Term
 from plmstruct.discovery.stage import discover
-from plmstruct.fitting.families import Family
 from plmstruct.fitting.reml import Fit, fit_model
+from plmstruct.inference.adjustment import with_controls
 from plmstruct.inference.covariance import Covariance
 from plmstruct.inference.equations import built_from, equation_for, is_assigned_by_cluster
 from plmstruct.inference.model import UNDERSMOOTHING, Model, identify
+from plmstruct.inference.standing import standing_controls
 from plmstruct.inference.targets import Estimates
 from plmstruct.kernels.gram import whitener_of
 from plmstruct.limits import MIN_SPARE_ROWS
@@ -139,17 +141,22 @@ class ReducedForm:
 
 
 def _common_fit(model: Model, responses: list[Floats]) -> Fit:
-    """The outcome's fit with the terms of every equation, each as free as any of them has it, and undersmoothed."""
+    """The outcome's fit with the terms of every equation, each as free as any of them has it, and undersmoothed.
+
+    The standing controls of the variables that are not held come on top.
+    """
     terms: dict[Key, Term] = {}
     variances: dict[Key, Floats] = {}
     design, outcome = model.design, model.fit
     if is_assigned_by_cluster(model):
-        outcome = equation_for(model, design, design.y - (0 if design.offset is None else design.offset), Family()).fit
-    for fit in (outcome, *(equation_for(model, design, x, Family()).fit for x in responses)):
+        outcome = equation_for(model, design.y - (0 if design.offset is None else design.offset)).fit
+    for fit in (outcome, *(equation_for(model, x).fit for x in responses)):
         for key, term in fit.terms.items():
             terms[key] = max(term, terms.get(key, term), key=lambda term: term.resolution)
             variances[key] = np.maximum(UNDERSMOOTHING * fit.variances[key], variances.get(key, 0))
-    return outcome.refit(list(terms.values()), 0, variances)
+    free = [v for v in model.control_sources if v not in model.verdict.options.held]
+    standing = standing_controls(design, model.basis, free, model.omitted_controls)
+    return with_controls(outcome.refit(list(terms.values()), 0, variances), ChainMap(*standing.values()))
 
 
 def _left_of(fit: Fit, x: Floats, what: str, by: str) -> Floats:

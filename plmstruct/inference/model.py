@@ -42,7 +42,7 @@ class Model:
     fit: Fit
     slopes: list[Slope]
     unidentified: dict[str, Gap]
-    redundant: frozenset[int]  # variables that were dropped as collinear
+    redundant: dict[int, set[int]]  # each variable that has no slope since it is collinear, and with which others
 
     @property
     def design(self) -> Design:
@@ -94,6 +94,34 @@ class Model:
             self.basis.holds(as_array(self.fit.columns), [v, *(self.mover.followers(v) if followers else ())])
         )
 
+    def moved_by(self, v: int) -> list[int]:
+        """The variable, and those that cannot be held fixed when it changes."""
+        return [v, *self.mover.followers(v), *(w for w, partners in self.redundant.items() if v in partners)]
+
+    @cached_property
+    def control_sources(self) -> list[int]:
+        """The variables whose curves and products may serve as controls."""
+        verdict = self.verdict
+        skipped = verdict.derived.keys() - verdict.nonlinear | self.redundant.keys()
+        return [v for v in verdict.order if v not in skipped and self.basis.margins[v].distinct > 1]
+
+    @property
+    def omitted_controls(self) -> list[int]:
+        """Those that the model leaves out, since there were too many."""
+        return sorted(self.verdict.options.omitted - {self.verdict.options.treatment})
+
+    def barred(self, v: int) -> set[int]:
+        """The variables that supply no controls for v: they would rebuild it, or the user holds both linear."""
+        relations, options = self.verdict.relations, self.verdict.options
+        barred = {*self.moved_by(v), *relations.relatives(v)}
+        if v == options.treatment:  # its fellow factor in a product is a confounder like any other
+            barred -= {a + b - v for a, b, _ in relations.products if v in (a, b) and a != b}
+        if v in options.held:
+            names, inputs = self.design.names, self.source.inputs
+            own_inputs = set(inputs[names[v]])
+            barred |= options.held | {w for w, name in enumerate(names) if own_inputs.intersection(inputs[name])}
+        return barred
+
     def pools(self, v: int, rows: Mask) -> bool:
         """Whether these rows share their effect of v with others: no variable that it interacts with marks them."""
         partners = members(key for key in self.fit.terms if v in key.variables) - {v}
@@ -106,15 +134,20 @@ class Model:
         return replace(self, fit=self.fit.on(self.family.sample(self.design, self.basis, self.predictor, True)))
 
 
-def _collinearity(fit: Fit, position: int) -> Gap:
-    sample, names = fit.sample, fit.sample.design.names
+def _collinear_with(fit: Fit, position: int) -> set[int]:
+    """The variables whose earlier columns add up to this one."""
+    sample = fit.sample
     gram = sample.gram(fit.columns[: position + 1])[1:, 1:]
     root = fit.root[:position, :position]
     parts = np.abs(root.T @ (root @ gram[:position, position])) * np.sqrt(gram.diagonal()[:position].clip(0))
     size = sample.squares([fit.columns[position]], gram[position, position, None])[0]
     owners = sample.basis.variables_of(as_array(fit.columns[:position]))[parts > 1e-5 * np.sqrt(size), 0]
-    if partners := ", ".join(names[v] for v in sorted(set(owners.tolist()) - {-1})):
-        reason = f"collinear with {partners}{' and the absorbed effects' * bool(sample.absorber)}"
+    return set(owners.tolist()) - {-1}
+
+
+def _collinearity(design: Design, partners: set[int]) -> Gap:
+    if names := ", ".join(design.names[v] for v in sorted(partners)):
+        reason = f"collinear with {names}{' and the absorbed effects' * bool(design.absorb)}"
         return Gap(reason, f"is {reason}, whose estimates include its effect")
     reason = "constant within, or explained by, the absorbed groups"
     return Gap(reason, f"is {reason}")
@@ -131,36 +164,45 @@ def _separated(fit: Fit, slopes: list[Slope]) -> list[Slope]:
     return [slope for slope, share in zip(slopes, perfect / whole) if share > 0.5]
 
 
-def slopes_of(design: Design, basis: Basis, v: int, unit: float, held: bool) -> list[Slope]:
-    scale = unit if basis.is_factor[v] else unit / basis.margins[v].scale
-    return [Slope(label, v, column, scale) for label, column in zip(design.variables[v].labels, basis.lines(v, held))]
+def _slopes_of(verdict: Verdict, v: int) -> list[Slope]:
+    sample = verdict.fit.sample
+    basis, labels = sample.basis, sample.design.variables[v].labels
+    scale = sample.unit if basis.is_factor[v] else sample.unit / basis.margins[v].scale
+    return [Slope(label, v, column, scale) for label, column in zip(labels, basis.lines(v, v in verdict.whole))]
 
 
 def identify(verdict: Verdict, source: Source) -> Model:
-    fit, options = verdict.fit, verdict.options
+    fit = verdict.fit
     design, basis = fit.sample.design, fit.sample.basis
-    places, slopes, gaps = {column: j for j, column in enumerate(fit.fixed)}, [], {}
-    dropped: dict[Column, int] = {}
+    places = {column: j for j, column in enumerate(fit.fixed)}
+    slopes: list[Slope] = []
+    lost: list[Slope] = []
+    gaps: dict[str, Gap] = {}
+    collinear: dict[int, set[int]] = {}
     for v, variable in enumerate(design.variables):
-        if v in options.omitted or (v in verdict.nonlinear and v != options.treatment):
+        if v in verdict.options.omitted:
             continue
-        own = slopes_of(design, basis, v, fit.sample.unit, v in options.held)
         if basis.margins[v].distinct < 2:
             gaps[variable.name] = Gap("constant", "is constant")
-            dropped |= {slope.column: v for slope in own}
+            lost += _slopes_of(verdict, v)
         elif v not in verdict.order:
-            reason = f"a function of the nonlinear variable {design.names[verdict.derived[v]]}"
-            gaps |= dict.fromkeys(variable.labels, Gap(reason, f"is {reason}"))
+            reason = f"a function of {design.names[verdict.derived[v]]}"
+            gaps |= dict.fromkeys(variable.labels, Gap(reason, f"is {reason}, whose estimates include its effect"))
         else:
-            for slope in own:
+            for slope in _slopes_of(verdict, v):
                 if fit.edf[places[slope.column]]:
                     slopes.append(slope)
-                else:
-                    gaps[slope.label], dropped[slope.column] = _collinearity(fit, places[slope.column]), v
-    if dropped:
+                    continue
+                partners = _collinear_with(fit, places[slope.column])
+                gaps[slope.label] = _collinearity(design, partners)
+                collinear[v] = collinear.get(v, set()) | partners
+                lost.append(slope)
+    # A curve keeps its collinear line, by which its average effect is known to have no estimate either.
+    if dropped := {slope.column for slope in lost if slope.variable not in verdict.nonlinear}:
         fit = replace(fit, fixed=[column for column in fit.fixed if column not in dropped]).without(())
     for slope in _separated(fit, slopes):
         slopes.remove(slope)
         gaps[slope.label] = Gap("separation", "predicts the response perfectly on some rows (separation)")
-    redundant = frozenset(dropped.values()) - {slope.variable for slope in slopes}
+    estimated = {slope.variable for slope in slopes}
+    redundant = {v: partners for v, partners in collinear.items() if v not in estimated}
     return Model(verdict, source, fit, slopes, gaps, redundant)

@@ -1,28 +1,44 @@
 """Each row's chance of a two-valued treatment."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 from plmstruct.arrays import Floats, Mask
-from plmstruct.basis.functions import CONSTANT
+from plmstruct.basis.functions import CONSTANT, Column, as_array
+from plmstruct.discovery.roles import Options
+from plmstruct.discovery.start import linear_fit
+from plmstruct.errors import TooLittleInformation
 from plmstruct.fitting.families import ROUGHLY, Family, predictor_of
-from plmstruct.fitting.reml import Fit, fit_model
-from plmstruct.inference.equations import equation_for
+from plmstruct.fitting.reml import fit_model
+from plmstruct.fitting.resolution import SEARCH_STEPS
+from plmstruct.inference.adjustment import with_controls
+from plmstruct.inference.equations import built_from
 from plmstruct.inference.model import Model
 
 _LOGIT = Family("logit")
 _LEAST = 1e-9
 
 
-def propensity_of(model: Model, treated: Mask) -> tuple[Floats, Fit | None]:
-    """The chances, and their logit in the covariates: None if the covariates separate the arms."""
-    design, response = model.design, 1.0 * treated
+def propensity_of(model: Model, treated: Mask, controls: Mapping[Column, float]) -> Floats:
+    """A logit on the covariates' lines and the controls, whose prior variances REML scales by one factor."""
+    design, basis, verdict = model.design, model.basis, model.verdict
+    treatment, response = verdict.options.treatment, 1.0 * treated
+    assert treatment is not None
+    outcomes = {treatment, *built_from(model, treatment)}
+    covariates = [v for v in verdict.order if v not in outcomes]
+    is_barred = basis.holds(as_array(list(controls)), sorted(outcomes | verdict.options.held))
+    allowed = {column: variance for (column, variance), barred in zip(controls.items(), is_barred) if not barred}
+
     # Short absorbed groups would inflate a logit's slopes, so their effects are fitted afterwards.
+    pooled = replace(design, y=response, offset=None, absorb=(), groups=design.clusters)
     try:
-        fit = equation_for(model, replace(design, absorb=(), groups=design.clusters), response, _LOGIT).fit
-    except ValueError:
-        return response.clip(_LEAST, 1 - _LEAST), None
+        fit = linear_fit(pooled, basis, covariates, Options(verdict.whole, family=_LOGIT))
+    except TooLittleInformation:  # the covariates separate the arms
+        return response.clip(_LEAST, 1 - _LEAST)
+    fit = with_controls(fit, allowed)
+    fit = _LOGIT.settle(fit.on(fit.sample, SEARCH_STEPS), ROUGHLY, SEARCH_STEPS)[0]
     odds = predictor_of(fit)
     if design.absorb:
-        sample = _LOGIT.sample(replace(design, y=response, offset=odds), model.basis, odds)
+        sample = _LOGIT.sample(replace(design, y=response, offset=odds), basis, odds)
         odds = predictor_of(_LOGIT.settle(fit_model(sample, [CONSTANT]), ROUGHLY)[0])
-    return _LOGIT.mean(odds).clip(_LEAST, 1 - _LEAST), fit
+    return _LOGIT.mean(odds).clip(_LEAST, 1 - _LEAST)

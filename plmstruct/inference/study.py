@@ -10,24 +10,23 @@ import numpy as np
 from plmstruct.arrays import Floats, Mask
 from plmstruct.basis.terms import Key
 from plmstruct.discovery.index import turned_loadings
-from plmstruct.fitting.families import EXACTLY
 from plmstruct.fitting.reml import Fit
-from plmstruct.fitting.resolution import SEARCH_STEPS
-from plmstruct.inference.controls import find_controls
+from plmstruct.inference.adjustment import Adjustment
+from plmstruct.inference.controls import Controls, find_controls
 from plmstruct.inference.effects import Groups, average_targets, jump_targets, slope_targets
 from plmstruct.inference.instruments import Instrumented
 from plmstruct.inference.model import Model
 from plmstruct.inference.prediction import Predictor
-from plmstruct.inference.targets import Controls, Estimates, Targets, estimate, is_estimable, within_groups
+from plmstruct.inference.targets import Estimates, Targets, estimate, is_estimable, within_groups
 from plmstruct.inference.treatment import Arms
+
+_SETTLED = 1e-3  # change of the linear predictor; the slope itself takes one more step, which squares it
 
 
 @dataclass(frozen=True)
 class AverageEffects:
     estimates: Estimates
     estimable: Mask
-    rows: dict[str, int]  # that each label's effect is taken over
-    extrapolated: list[str]
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,50 +34,72 @@ class Study:
     model: Model
     instrumented: Instrumented | None = None
     double_selection: bool = True
+    observed_information: bool = False  # whether the model's rows are weighted by it, as a sandwich needs
 
     @cached_property
+    def _selection(self) -> tuple[Controls, Adjustment]:
+        if self.double_selection:
+            return find_controls(self.model)
+        return Controls(), Adjustment.of(self.model, self.model.fit, {})  # the plain refit is the penalised fit itself
+
+    @property
     def controls(self) -> Controls:
-        return find_controls(self.model) if self.double_selection else {}
+        return self._selection[0]
 
     def estimate(
         self, targets: Targets, fit: Fit | None = None, loose: Fit | None = None, prior: Fit | None = None
     ) -> Estimates:
         """By default on the model's own fit, with undersmoothed weights."""
-        fit = fit or self.model.fit
-        # The plain refit is the penalised fit itself.
-        loose = loose or (self.model.loose if self.double_selection else fit)
-        controls = {v: self.controls[v] for v in set(targets.owners.tolist()) if self.controls.get(v)}
-        found = estimate(fit, loose, targets, controls, prior)
+        adjustment = self._selection[1]
+        if loose is not None and loose is not adjustment.base:
+            adjustment = Adjustment.of(self.model, loose, self.controls.variances)
+        found = estimate(fit or self.model.fit, adjustment, targets, prior)
         return self.instrumented.allowing_for_slope(found) if self.instrumented and found.labels else found
+
+    def _slopes_under_link(self, v: int) -> Estimates:
+        """The rows' weights change when the variable's curvature is taken out, so that model is fitted anew."""
+        model, moved = self.model, set(self.model.moved_by(v))
+        fit = model.fit.without([key for key in model.fit.terms if moved.intersection(key.variables)])
+        fit = model.family.settle(fit, _SETTLED)[0]
+        straight = replace(model, fit=fit)
+        if self.observed_information:
+            straight = straight.with_observed_information()
+        targets = slope_targets(straight.fit, [slope for slope in model.slopes if slope.variable == v])
+        return self.estimate(targets, straight.fit, straight.loose if self.double_selection else straight.fit)
+
+    def _slopes_of(self, variables: set[int]) -> list[Estimates]:
+        model = self.model
+        refitted = set() if model.family.is_linear else variables & model.verdict.nonlinear
+        shared = [slope for slope in model.slopes if slope.variable in variables - refitted]
+        found = [self.estimate(slope_targets(model.fit, shared))] if shared else []
+        return found + [self._slopes_under_link(v) for v in sorted(refitted)]
+
+    @cached_property
+    def _curved(self) -> set[int]:
+        """The nonlinear variables that have a slope, the treatment aside."""
+        verdict = self.model.verdict
+        return {slope.variable for slope in self.model.slopes} & verdict.nonlinear - {verdict.options.treatment}
 
     @cached_property
     def slopes(self) -> list[Estimates]:
-        """The treatment's first. That is the slope of the model without the treatment's curve and interactions."""
-        model, treatment = self.model, self.model.verdict.options.treatment
-        own = [slope for slope in model.slopes if slope.variable == treatment]
-        bent = [key for key in model.fit.terms if treatment in key.variables]
-        if not bent:
-            found = self.estimate(slope_targets(model.fit, model.slopes))
-            return [self.instrumented.estimates(), found] if self.instrumented else [found]
-        fit = model.fit.refit([term for key, term in model.fit.terms.items() if key not in bent], SEARCH_STEPS)
-        straight = replace(model, fit=model.family.settle(fit, EXACTLY)[0])
-        first = self.estimate(slope_targets(straight.fit, own), straight.fit, straight.loose)
-        return [first, self.estimate(slope_targets(model.fit, [slope for slope in model.slopes if slope not in own]))]
+        """Of the linear variables and the treatment."""
+        found = self._slopes_of({slope.variable for slope in self.model.slopes} - self._curved)
+        return [self.instrumented.estimates(), *found] if self.instrumented else found
+
+    @cached_property
+    def nonlinear_slopes(self) -> list[Estimates]:
+        return self._slopes_of(self._curved)
 
     def average_effects(
         self, variables: Sequence[int], groups: Groups | None = None, on_link: bool = False
     ) -> AverageEffects:
-        targets, rows, extrapolated = average_targets(self.model, variables, groups, on_link)
+        targets = average_targets(self.model, variables, groups, on_link)
         if groups:
             owned = zip(targets.owners.tolist(), itertools.cycle(mask for _, mask in groups))
             masks = [mask if self.model.pools(v, mask) else None for v, mask in owned]
             targets = within_groups(targets, self.model.rough, masks)
         estimates = self.estimate(targets, loose=self.model.rough if self.double_selection else None)
-        return AverageEffects(estimates, is_estimable(self.model.fit, targets.functionals), rows, extrapolated)
-
-    @cached_property
-    def nonlinear_effects(self) -> AverageEffects:
-        return self.average_effects(sorted(self.model.verdict.nonlinear))
+        return AverageEffects(estimates, is_estimable(self.model.fit, targets.functionals))
 
     @cached_property
     def jumps(self) -> Estimates:
@@ -103,7 +124,7 @@ class Study:
 
     @cached_property
     def arms(self) -> Arms:
-        return Arms.of(self.model)
+        return Arms.of(self.model, self.controls.variances)
 
     @cached_property
     def predictor(self) -> Predictor:

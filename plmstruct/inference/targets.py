@@ -5,7 +5,7 @@ almost exactly on the target's controls. For a slope they are its variable's own
 An estimate's influence values are its weights times the residuals.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -13,12 +13,9 @@ import numpy as np
 
 from plmstruct.arrays import Floats, Ints, Mask
 from plmstruct.basis.functions import Column
-from plmstruct.basis.terms import Key
-from plmstruct.discovery.evidence import Remainder
 from plmstruct.fitting.reml import Fit
 from plmstruct.fitting.sample import Sample, by_rows, sum_over_rows
-
-Controls = Mapping[int, Mapping[Key, Sequence[Column]]]  # for each variable, the columns of each further term
+from plmstruct.inference.adjustment import Adjustment
 
 
 @dataclass(frozen=True)
@@ -32,6 +29,7 @@ class Targets:
     diffuse: Floats | None = None  # by rows: the functional also holds the inner product of any column with these
     start: Floats | None = None  # by rows: weights to begin from, such as inverse propensities
     sampling: Floats | None = None  # by rows: the influence that comes from the covariates being a sample too
+    straight: bool = False  # whether each is taken in the model without its own variable's curvature
 
     @classmethod
     def linear(cls, labels: list, owners: Sequence[int], functionals: Floats, fit: Fit) -> "Targets":
@@ -52,20 +50,29 @@ class Estimates:
     direct: Floats | None = None
     sampling: Floats | None = None
     bias: Floats | None = None  # times its transpose, the covariance of the smoothing bias under the prior
+    misfit: Floats | None = None  # on the columns: the curvature that a slope leaves in its residual
 
-    def weigher(self) -> Callable[[slice], Floats]:
-        """A function from some rows to the weights on them."""
-        combined, direct = (
-            None if self.loadings is None else self.sample.combiner(self.columns, self.loadings),
-            self.direct,
-        )
-        return lambda rows: np.asarray((combined(rows) if combined else 0) + (0 if direct is None else direct[:, rows]))
+    def weigher(self) -> Callable[[slice], tuple[Floats, Floats | None]]:
+        """A function from some rows to the weights on them, and to the influence of their covariates."""
+        count = len(self.labels)
+        stacked = [part for part in (self.loadings, self.misfit) if part is not None]
+        combined = self.sample.combiner(self.columns, np.vstack(stacked)) if stacked else None
+
+        def weigh(rows: slice) -> tuple[Floats, Floats | None]:
+            both = combined(rows) if combined else np.zeros((count, 1))
+            weights = both[:count] if self.direct is None else both[:count] + self.direct[:, rows]
+            if self.misfit is not None:
+                return weights, weights * both[count:]
+            return weights, None if self.sampling is None else self.sampling[:, rows]
+
+        return weigh
 
     def all_weights(self) -> Floats:
-        return by_rows((len(self.labels),), self.sample.n, len(self.columns), self.weigher())
+        weigh = replace(self, misfit=None).weigher()
+        return by_rows((len(self.labels),), self.sample.n, len(self.columns), lambda rows: weigh(rows)[0])
 
     def take(self, kept: Ints) -> "Estimates":
-        parts = {name: getattr(self, name) for name in ("values", "loadings", "direct", "sampling", "bias")}
+        parts = {name: getattr(self, name) for name in ("values", "loadings", "direct", "sampling", "bias", "misfit")}
         taken: dict[str, Any] = {name: None if part is None else part[kept] for name, part in parts.items()}
         return replace(self, labels=[self.labels[j] for j in kept], **taken)
 
@@ -81,22 +88,11 @@ def is_estimable(fit: Fit, functionals: Floats) -> Floats:
     return (np.abs(functionals[:, :width] @ null) < 1e-6 * sizes).all(axis=1)
 
 
-def _control_penalty(sample: Sample) -> float:
-    """A control's prior variance is that of the error. Without one, controls that nearly reproduce a variable would
-    leave its estimate to rounding."""
-    return float(sample.roots @ sample.roots) / sample.n
-
-
-def remainder_of_controls(loose: Fit, columns: list[Column]) -> Remainder:
-    rest = Remainder.of(loose, columns)
-    return replace(rest, gram=rest.gram + _control_penalty(loose.sample) * np.eye(len(columns)))
-
-
 def within_groups(targets: Targets, loose: Fit, masks: Sequence[Mask | None]) -> Targets:
     """With each target's weights drawn from its mask's rows, if any: groups may differ where the model does not."""
     sample, width = loose.sample, len(loose.columns)
     read, start = sample.reader(loose.columns), np.zeros((len(masks), sample.n))
-    penalties = np.diag(np.maximum(loose.penalties, 1e-3 * _control_penalty(sample)))
+    penalties = np.diag(np.maximum(loose.penalties, 1e-3 * sample.mean_weight))
     for mask in {id(mask): mask for mask in masks if mask is not None}.values():
         rows, own = np.flatnonzero(mask), [j for j, other in enumerate(masks) if other is mask]
 
@@ -110,36 +106,62 @@ def within_groups(targets: Targets, loose: Fit, masks: Sequence[Mask | None]) ->
     return replace(targets, start=start)
 
 
-def estimate(fit: Fit, loose: Fit, targets: Targets, controls: Controls, prior: Fit | None = None) -> Estimates:
-    """``loose`` is ``fit`` with the variances for the weights, and ``prior`` with those for the bias."""
-    sample, width = loose.sample, len(fit.columns)
-    added = list(dict.fromkeys(c for terms in controls.values() for columns in terms.values() for c in columns))
-    columns, direct = fit.columns + added, targets.start
-    wanted = np.hstack([targets.functionals, np.zeros((len(targets.labels), len(added)))])
+def _curvature(fit: Fit, adjustment: Adjustment, owners: Ints) -> Floats:
+    """Targets by columns: the fitted coefficients of each owner's curves and interactions, and zero elsewhere."""
+    coefficients = np.zeros((len(owners), len(adjustment.fit.columns)))
+    for v in set(owners.tolist()):
+        own = adjustment.curvature(v)
+        coefficients[np.ix_(owners == v, own)] = fit.coefficients[own]
+    return coefficients
+
+
+def estimate(fit: Fit, adjustment: Adjustment, targets: Targets, prior: Fit | None = None) -> Estimates:
+    """``adjustment`` is ``fit`` with the controls and the variances for the weights; ``prior`` has those for the bias."""
+    sample, columns, penalties = fit.sample, adjustment.fit.columns, adjustment.fit.penalties
+    width, direct = len(fit.columns), targets.start
+    wanted = np.zeros((len(targets.labels), len(columns)))
+    wanted[:, :width] = targets.functionals
     if targets.diffuse is not None or targets.start is not None:
         spread: Any = (0 if targets.diffuse is None else targets.diffuse) - (0 if direct is None else direct)
         read = sample.reader(columns)
         wanted += sum_over_rows(sample.n, len(columns), lambda rows: spread[:, rows] @ read(rows).T)
         if sample.absorber:  # the absorbed effects are columns too
             direct = (0 if direct is None else direct) + spread - [sample.within(row / sample.roots) for row in spread]
-    half, loadings = wanted[:, :width] @ loose.root.T, np.zeros_like(wanted)
-    if added:
-        rest, places = remainder_of_controls(loose, added), {column: j for j, column in enumerate(added)}
-        for v, terms in controls.items():
-            at = np.array(sorted({places[c] for own in terms.values() for c in own}), dtype=int)
-            rows, whitener, overlap = np.flatnonzero(targets.owners == v), rest.whitener(at), rest.overlap[:, at]
-            steps = (wanted[rows][:, width + at] - half[rows] @ overlap) @ whitener.T @ whitener
-            half[rows] -= steps @ overlap.T
-            loadings[rows[:, None], width + at] = steps
-    loadings[:, :width] = half @ loose.root
+
+    owners = set(targets.owners.tolist())
+    axes = [(np.flatnonzero(targets.owners == v), adjustment.axes(v, targets.straight)) for v in owners]
+    loadings = adjustment.solve(wanted, axes)
+    # The weights miss each penalised column by its penalty times its loading. What they miss of the controls is solved
+    # for once more (twicing), which squares the share that is left.
+    missed = loadings * penalties * (np.arange(len(columns)) >= width)
+    loadings += adjustment.solve(missed, axes)
+    imbalance = loadings * penalties - missed
+
     gram = sample.gram(columns)
-    correction = loadings @ (gram[0, 1:] - gram[1:, 1 : width + 1] @ fit.coefficients)
-    if loose is fit:  # the fit's own estimate is wanted, so its shrinkage is not corrected
-        correction -= (loadings[:, :width] * fit.penalties) @ fit.coefficients
-    values = targets.values + correction + (0 if direct is None else direct @ fit.residual)
-    deviations = loose.penalties / np.sqrt((prior or loose).penalties + 1e-300)
-    spreads = np.append(deviations, [_control_penalty(sample) ** 0.5] * len(added))
-    bias = np.sqrt(fit.scale * fit.inflation) * loadings * spreads
+    scores = gram[0, 1:] - gram[1:, 1 : width + 1] @ fit.coefficients
+    if adjustment.base is fit:  # the fit's own estimate is wanted, so its shrinkage is not corrected
+        scores[:width] = 0
+    values = targets.values + loadings @ scores + (0 if direct is None else direct @ fit.residual)
+
+    misfit = None
+    if targets.straight and (curvature := _curvature(fit, adjustment, targets.owners)).any():
+        products = curvature @ gram[1:, 1:]
+        values = values + np.einsum("tk,tk->t", loadings, products)
+        # What the other columns leave of the curvature is a residual too, and is corrected for their mean leverage.
+        misfit = (curvature - adjustment.solve(products, axes)) / (1 - adjustment.fit.edf.sum() / sample.n)
+
+    precisions = np.append((prior or adjustment.base).penalties, penalties[width:])
+    deviations = np.divide(1, np.sqrt(precisions), out=np.zeros(len(columns)), where=precisions > 0)
     return Estimates(
-        targets.labels, values, fit, fit.residual, sample, columns, loadings, direct, targets.sampling, bias
+        labels=targets.labels,
+        values=values,
+        fit=fit,
+        residual=fit.residual,
+        sample=sample,
+        columns=columns,
+        loadings=loadings,
+        direct=direct,
+        sampling=targets.sampling,
+        bias=np.sqrt(fit.scale * fit.inflation) * imbalance * deviations,
+        misfit=misfit,
     )

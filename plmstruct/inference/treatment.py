@@ -1,59 +1,45 @@
 """Doubly robust effects of a two-valued treatment.
 
 The weights start as inverse propensities, and are then corrected to balance the outcome model's columns. That model
-lets the effect vary with whatever predicts the treatment, whether or not the search saw it vary.
+lets the effect vary with every covariate, whether or not the search saw it vary.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from plmstruct.arrays import Floats, Mask
-from plmstruct.basis.functions import as_array
+from plmstruct.basis.functions import Column, as_array
 from plmstruct.basis.terms import product, term_of
 from plmstruct.fitting.families import EXACTLY
-from plmstruct.fitting.reml import FREE, Fit
+from plmstruct.fitting.reml import Fit
 from plmstruct.fitting.resolution import refine
 from plmstruct.inference.effects import Groups, level_contrast, stack
 from plmstruct.inference.equations import built_from
 from plmstruct.inference.model import UNDERSMOOTHING, Model
-from plmstruct.inference.overlap import THIN
 from plmstruct.inference.propensity import propensity_of
 from plmstruct.inference.targets import Targets
 
 ESTIMANDS = ("ATE", "ATT", "ATO")
-_MOST_MODIFIERS = 10
-_ROWS_FOR_A_MODIFIER = 15  # in the smaller arm
+MODIFIERS_VARIANCE = 1.0  # the least prior variance of all the treatment's interactions together, in the weights
+_THIN = 0.05  # an arm's propensity, over its median in that arm, below which a row has no counterpart there
 _HEAVIEST = 0.1  # share of an arm's starting weights that one row may have
 # Shares of an effect's population that have no counterpart in the other arm:
 _EXTRAPOLATED = 0.05  # above this, the user is told
 MOST_UNMATCHED = 0.2  # above this, there is no estimate
 
 
-def _predictive(fit: Fit) -> list[int]:
-    """The variables that plainly matter to this fit, the plainest first."""
-    basis, places = fit.sample.basis, {column: j for j, column in enumerate(fit.fixed)}
-    squares = fit.coefficients**2 / (np.square(fit.root).sum(axis=0) * fit.scale + 1e-300)
-    variables = sorted(set(basis.variables_of(as_array(fit.fixed)).ravel().tolist()) - {-1})
-    strength = {}
-    for v in variables:
-        lines = [places[c] for c in basis.lines(v) + basis.lines(v, whole=True) if c in places]
-        strength[v] = np.inf if any(v in key.variables for key in fit.terms) else squares[lines].max(initial=0)
-    return sorted((v for v in variables if strength[v] > 4), key=lambda v: -strength[v])
-
-
-def _without_frozen(model: Model, v: int) -> tuple[Fit, list[int]]:
-    """The fit less the columns that were made from ``v`` outside a formula, and what ``v`` was multiplied by in them.
+def _without_frozen(model: Model, v: int) -> Fit:
+    """The fit less the columns that were made from ``v`` outside a formula.
 
     Such a column would stay as it is when the treatment is switched, and so hide a part of the effect.
     """
     fit, frozen = model.fit, sorted(built_from(model, v) - set(model.mover.followers(v)))
     if not frozen:
-        return fit, []
+        return fit
     fixed = [column for column, lost in zip(fit.fixed, model.basis.holds(as_array(fit.fixed), frozen)) if not lost]
-    partners = [a + b - v for a, b, c in model.verdict.relations.products if c in frozen and v in (a, b)]
-    return replace(fit, fixed=fixed).without([key for key in fit.terms if set(frozen) & set(key.variables)]), partners
+    return replace(fit, fixed=fixed).without([key for key in fit.terms if set(frozen) & set(key.variables)])
 
 
 def _share_alone(population: Floats, rows: Mask, chance: Floats) -> float:
@@ -84,28 +70,24 @@ class Arms:
     loose: Fit
 
     @classmethod
-    def of(cls, model: Model) -> "Arms":
+    def of(cls, model: Model, controls: Mapping[Column, float]) -> "Arms":
         design, v = model.design, model.verdict.options.treatment
         assert v is not None
         treated = design.values[v] > model.basis.margins[v].low
-        propensity, assignment = propensity_of(model, treated)
-        fit, modifiers = _without_frozen(model, v)
-        if assignment:
-            most = min(_MOST_MODIFIERS, int(min(treated.sum(), (~treated).sum()) // _ROWS_FOR_A_MODIFIER))
-            modifiers += _predictive(assignment)[:most]
-        keys = [product(v, w) for w in modifiers]
-        terms = {key: term_of(model.basis, key, 1) for key in keys} | (assignment.terms if assignment else {})
+        modifiers = [w for w in model.control_sources if w != v and w not in built_from(model, v)]
+        terms = {key: term_of(model.basis, key, 1) for key in (product(v, w) for w in modifiers)}
+        fit = _without_frozen(model, v)
         fit = refine(model.family, fit, [term for term in (terms | fit.terms).values() if term.columns], 15)
         fit = model.family.settle(fit, EXACTLY)[0]
-        return cls(
-            treated, propensity, replace(model, fit=fit), fit.undersmoothed(UNDERSMOOTHING, dict.fromkeys(keys, FREE))
-        )
+        least = (0.0, MODIFIERS_VARIANCE * design.n / max(len(terms), 1), 0.0)
+        loose = fit.undersmoothed(UNDERSMOOTHING, dict.fromkeys(terms, least))
+        return cls(treated, propensity_of(model, treated, controls), replace(model, fit=fit), loose)
 
     @property
     def overlapping(self) -> Mask:
         """The rows like which both arms are seen."""
         own = [np.median(self.propensity[self.treated]), np.median(1 - self.propensity[~self.treated])]
-        return (self.propensity >= THIN * own[0]) & (1 - self.propensity >= THIN * own[1])
+        return (self.propensity >= _THIN * own[0]) & (1 - self.propensity >= _THIN * own[1])
 
     def _populations(self, rows: Mask) -> Floats:
         """For each effect, each row's share. Unlike e (1 - e), the ATO's does not move with a small error in e."""

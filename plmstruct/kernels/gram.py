@@ -80,17 +80,16 @@ def forward_select(
     starts: Ints,
     prices: Floats,
     room: int,
-    least_left: float,
     taken: Ints,
 ) -> Ints:
     """Greedy least squares on leading runs of each term's columns. Returns the terms in the order taken.
 
     The response has these ``scores`` and a sum of squares ``total``. Term t has columns ``starts[t]:starts[t + 1]``.
-    A run that ends at column c is taken if the surprise of its likelihood ratio exceeds ``prices[c]``, it leaves more
-    than ``least_left`` of the total, and all runs fit in ``room`` columns. ``taken[t]`` receives its length.
+    A run that ends at column c is taken if the surprise of its likelihood ratio exceeds ``prices[c]``, and all runs
+    fit in ``room`` columns. ``taken[t]`` receives its length.
     """
     size, widest = len(scores), (starts[1:] - starts[:-1]).max()
-    scores, least = scores.copy(), least_left * total
+    scores = scores.copy()
     blocks, trial = np.zeros((size, widest)), np.empty((widest + 1, widest + 1))
     for t in range(len(taken)):
         for j in range(starts[t], starts[t + 1]):
@@ -115,7 +114,7 @@ def forward_select(
                 row[j] = 1 / math.sqrt(left) if left > floor[first + j] else 0.0
                 trial[widest, j] = score * row[j]
                 explained, used = explained + trial[widest, j] ** 2, used + (row[j] > 0)
-                if prices[first + j] < np.inf and (least_left == 0 or total - explained > least):
+                if prices[first + j] < np.inf:
                     ratio = (df - used / 2 - 1) * math.log(total / max(total - explained, 1e-14 * total))
                     net = surprise(ratio, float(used)) - prices[first + j]
                     if net > best:

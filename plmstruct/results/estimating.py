@@ -46,7 +46,7 @@ class Estimating:
 
     @serial_blas()
     def average_effects(self, alpha: float = 0.05, *, by: Any = None, variables: Any = None) -> pd.DataFrame:
-        """On the scale of the response: the mean derivative, or for a dummy or factor level the mean contrast.
+        """On the scale of the response: the mean derivative, steps included, or for a dummy or level the mean contrast.
 
         Parameters
         ----------
@@ -106,12 +106,14 @@ class Estimating:
     @property
     @serial_blas()
     def controls(self) -> dict[str, list[str]]:
-        """For each variable, the terms outside the model that its estimates were adjusted for."""
-        model, found = self._analysis.model, self._analysis.study.controls
-        return {
-            model.design.names[v]: [term_name(model, key) for key in found.get(v, ()) if key not in model.fit.terms]
-            for v in sorted(model.verdict.nonlinear | {slope.variable for slope in model.slopes})
-        }
+        """For each variable, the selected terms that its estimates were adjusted for, beside the standing ones."""
+        model, selected = self._analysis.model, self._analysis.study.controls.selected
+        names = {key: term_name(model, key) for key in selected if key not in model.fit.terms}
+        found = {}
+        for v in sorted(model.verdict.nonlinear | {slope.variable for slope in model.slopes}):
+            barred = model.barred(v)
+            found[model.design.names[v]] = [name for key, name in names.items() if barred.isdisjoint(key.variables)]
+        return found
 
     @property
     @serial_blas()

@@ -47,11 +47,6 @@ class Exporting:
         from plmstruct.results.ordinary import ordinary_model
 
         found = ordinary_model(self._analysis)
-        if far := [label for label, gap in found.gaps.items() if abs(gap) > 1]:
-            warn(
-                f"In the ordinary formula, the slope of {', '.join(far)} is more than a standard error from ours: it "
-                "depends on the smoothing, or on controls that one regression cannot give to that slope alone."
-            )
         if names := ", ".join(dict.fromkeys(found.precomputed)):
             warn(
                 f"statsmodels cannot compute {names}, so the formula takes it as a column of "
@@ -61,7 +56,7 @@ class Exporting:
 
     @property
     def formula(self) -> str:
-        """The identified model and its controls as a statsmodels formula, with regression splines for the curves."""
+        """The identified model as a statsmodels formula, with regression splines for the curves."""
         return self._ordinary.formula
 
     def to_statsmodels(self, **options: Any) -> Any:

@@ -10,7 +10,7 @@ import pandas as pd
 
 from plmstruct.arrays import Floats, Ints
 from plmstruct.basis.functions import as_array
-from plmstruct.basis.terms import edges
+from plmstruct.basis.terms import JUMPS, edges
 from plmstruct.data.design import Design, Source
 from plmstruct.errors import warn_if_outside
 from plmstruct.fitting.families import ROUGHLY
@@ -18,7 +18,7 @@ from plmstruct.fitting.sample import predict
 from plmstruct.hessian.path import Path
 from plmstruct.hessian.problem import Entry
 from plmstruct.hessian.selection import Selection
-from plmstruct.inference.effects import neighbours, smooth_columns
+from plmstruct.inference.effects import columns_except, neighbours
 from plmstruct.inference.model import Model
 from plmstruct.runtime import serial_blas
 
@@ -81,7 +81,7 @@ class ModelDerivatives:
             if variable.levels:
                 ends += [(v, 0, level, 1) for level in range(1, len(variable.levels))]
             elif basis.can_curve(v):
-                low, high = neighbours(margin, values[v], _STEP)
+                low, high = neighbours(margin, values[v], _STEP * margin.scale)
                 ends.append((v, low, high, high - low))
             else:
                 ends.append((v, margin.low, margin.high, margin.high - margin.low or 1))
@@ -91,7 +91,7 @@ class ModelDerivatives:
         """The part of the fit that is smooth in all these variables, with them set."""
         fit, moved = self.model.fit, values.copy()
         columns = as_array(fit.columns)
-        own = smooth_columns(self.model, next(iter(settings)))
+        own = columns_except(self.model, next(iter(settings)), JUMPS)
         for v in self.model.verdict.nonlinear:
             moved[v] = self.model.basis.margins[v].held(moved[v])
         for v, x in settings.items():
@@ -115,9 +115,9 @@ class ModelDerivatives:
 
     def _second(self, values: Floats, v: int) -> Floats:
         margin = self.model.basis.margins[v]
-        first, last = neighbours(margin, np.array([margin.low, margin.high]), _STEP)[::-1]
+        first, last = neighbours(margin, np.array([margin.low, margin.high]), _STEP * margin.scale)[::-1]
         middle = values[v].clip(first[0], last[1])
-        low, high = neighbours(margin, middle, _STEP)
+        low, high = neighbours(margin, middle, _STEP * margin.scale)
         below, centre, above = (self._at(values, {v: x}) for x in (low, middle, high))
         return 2 * ((above - centre) / (high - middle) - (centre - below) / (middle - low)) / (high - low)
 

@@ -1,6 +1,7 @@
 """Terms, the model and its structure, in the user's names."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -78,6 +79,17 @@ def degrees_of_freedom(model: Model, v: int) -> float:
     return float(model.fit.edf[model.own_columns(v, followers=False)].sum())
 
 
+def straightness(model: Model, v: int) -> float:
+    """Of the deviance that the variable explains beside the others, the share that its line explains by itself."""
+    fit, moved = model.fit, set(model.moved_by(v))
+    straight = fit.without([key for key in fit.terms if moved.intersection(key.variables)])
+    lines = set(model.basis.lines(v))
+    absent = replace(straight, fixed=[column for column in fit.fixed if column not in lines]).without(())
+    by_line = max(absent.deviance - straight.deviance, 0)
+    by_curvature = max(straight.deviance - fit.deviance, 0)
+    return by_line / (by_line + by_curvature) if by_curvature else 1.0
+
+
 def structure_table(model: Model) -> pd.DataFrame:
     verdict, names, rows = model.verdict, model.design.names, []
     pairs, linear = edges(model.fit.terms), linear_variables(model)
@@ -93,7 +105,7 @@ def structure_table(model: Model) -> pd.DataFrame:
         partners = [names[w] for w in sorted(w for pair in pairs if v in pair for w in pair if w != v)]
         share = variance_share(model.fit, [v]) if role == "nonlinear" else verdict.dropped_shares.get(v, 0.0)
         edf = float(role == "linear") if v in verdict.options.omitted else degrees_of_freedom(model, v)
-        rows.append((role, reason, partners, p_value, share, edf))
-    return pd.DataFrame(
-        rows, pd.Index(names, name="variable"), ["role", "reason", "partners", "p_value", "variance_share", "edf"]
-    )
+        straight = straightness(model, v) if role == "nonlinear" else 1.0 if role == "linear" else np.nan
+        rows.append((role, reason, partners, p_value, share, edf, straight))
+    columns = ["role", "reason", "partners", "p_value", "variance_share", "edf", "straight"]
+    return pd.DataFrame(rows, pd.Index(names, name="variable"), columns)

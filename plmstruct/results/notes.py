@@ -6,12 +6,16 @@ import numpy as np
 
 from plmstruct.basis.functions import as_array
 from plmstruct.basis.terms import edges
-from plmstruct.discovery.confirm import LEAST_FAR_ROWS
 from plmstruct.inference.analysis import Analysis
 from plmstruct.inference.model import Model
-from plmstruct.results.names import short_label, term_name, value_name
+from plmstruct.results.names import term_name, value_name
 
 NOT_CONVERGED = "The fit did not converge: its estimates and their errors are unreliable."
+_STANDING = {
+    "lines": "the lines of the controls that it leaves out",
+    "curves": "a curve of each other variable",
+    "pairs": "the product of each pair of them",
+}
 _ALONG_THE_FIT = 0.75  # share of the curvature that one curve of the linear fit explains
 
 
@@ -20,16 +24,21 @@ def listing(names: list[str], most: int = 8) -> str:
 
 
 def far_value_notes(model: Model) -> Iterator[tuple[str, bool]]:
-    """A sentence on each column with far values, and whether they are outliers and not a code."""
-    for v in model.verdict.order:
-        if (margin := model.basis.margins[v]).far_rows:
-            variable, is_held = model.design.variables[v], v in model.verdict.options.held
-            values = listing([value_name(variable, x) for x in margin.far], 4)
-            fate = "Each such value has a level of its own, and estimates for the column describe the other rows"
-            fate = "It is held linear, so its slope may rest on them" if is_held else fate
-            is_alarming = is_held or margin.far_rows < LEAST_FAR_ROWS
-            where = f"{margin.far_rows:,} row(s) of {variable.name} lie far from the others, at {values}"
-            yield f"{'Outlier: ' * is_alarming}{where}. {fate}.", is_alarming
+    """A sentence on each column with far values, and whether it is a warning."""
+    verdict = model.verdict
+    for v in sorted(verdict.order):
+        if not (margin := model.basis.margins[v]).far_rows:
+            continue
+        variable = model.design.variables[v]
+        values = listing([value_name(variable, x) for x in margin.far], 4)
+        where = f"{margin.far_rows:,} row(s) of {variable.name} lie far from the others, at {values}."
+        if v in verdict.options.held:
+            yield f"Outlier: {where} It is held linear, so its slope may rest on them.", True
+        elif v in verdict.whole:
+            yield f"{where} They lie on the line of the others, so they count, and its slope may rest on them.", False
+        else:
+            fate = "They are off the line of the others, so they are set aside: its estimates describe the other rows."
+            yield f"Outlier: {where} {fate}", True
 
 
 def warnings_of(model: Model) -> Iterator[str]:
@@ -96,31 +105,24 @@ def structure_notes(model: Model) -> Iterator[str]:
         )
 
 
+def _adjustment_note(analysis: Analysis) -> str:
+    model, controls = analysis.model, analysis.study.controls
+    parts = ["the model's other terms", *(_STANDING[kind] for kind in controls.standing)]
+    if selected := [term_name(model, key) for key in controls.selected if key not in model.fit.terms]:
+        parts.append(f"terms that predict a variable (see .controls): {listing(selected, 5)}")
+    if len(parts) > 1:
+        parts[-1] = f"and for {parts[-1]}"
+    note = f"Every estimate is adjusted for {', '.join(parts)}."
+    if controls.variances and len(model.verdict.options.held) > 1:
+        note += " Variables that are held linear supply no such controls for one another."
+    return note
+
+
 def estimate_notes(analysis: Analysis) -> Iterator[str]:
-    model, study = analysis.model, analysis.study
-    effects, names = study.nonlinear_effects, model.design.names
-    if effects.rows:
-        scale = "" if model.family.is_linear else ", on the scale of the response"
-        yield f"An average effect is the mean derivative, or for a dummy or factor the mean contrast{scale}."
-    if partial := [
-        f"{short_label(label)} {count:,}" for label, count in effects.rows.items() if 0 < count < model.design.n
-    ]:
+    if analysis.nonlinear_slopes.labels:
         yield (
-            "Average effects leave out mass points, far values and rows where the levels do not overlap. "
-            f"Of the {model.design.n:,} rows, these are used: {listing(partial, 12)}."
+            "A nonlinear variable's slope is that of the model in which it is linear: a weighted mean of its slopes. "
+            "straight: the share of its effect that this line carries. Where that is low, read the plot instead."
         )
-    if effects.extrapolated:
-        labels = listing([short_label(label) for label in effects.extrapolated])
-        yield f"No rows overlap with the reference for {labels}. Each is averaged over its own rows, by extrapolation."
-    treatment = model.verdict.options.treatment
-    outside = {
-        v: [term_name(model, key) for key in terms if key not in model.fit.terms] for v, terms in study.controls.items()
-    }
-    adjusted = [
-        v for v in sorted(outside, key=lambda v: (v != treatment, v in model.verdict.nonlinear, v)) if outside[v]
-    ]
-    if adjusted:
-        shown = "; ".join(f"{short_label(names[v])} for {listing(outside[v], 3)}" for v in adjusted[:4])
-        more = f"; and {len(adjusted) - 4} more variable(s)" * (len(adjusted) > 4)
-        yield f"Each estimate is also adjusted for terms that predict its variable (see .controls): {shown}{more}."
+    yield _adjustment_note(analysis)
     yield from analysis.notes

@@ -1,4 +1,4 @@
-"""The identified model and its controls as one unpenalised regression of full rank."""
+"""The identified model as one unpenalised regression of full rank."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -12,13 +12,13 @@ from plmstruct.arrays import Floats
 from plmstruct.basis.functions import Column
 from plmstruct.fitting.sample import Sample
 from plmstruct.inference.analysis import Analysis
+from plmstruct.inference.model import Model
 from plmstruct.results.spelling import Spelling, equals
 from plmstruct.results.splines import Factors, Splines
 
 _NEW, _NEEDED = 3e-5, 1e-9  # the least singular value that a stand-in may bring, and a column that the fit has kept
 _LEAST_LENGTH = 10.0  # that a stand-in is taken to have
 _ROWS_PER_COLUMN = 2  # at least, where the columns are stand-ins
-_NEAR = 0.5  # standard errors from our slopes; farther off, the columns of the controls are tried one by one
 _BRACKETED = 100  # terms; patsy's parser recurses once for each term of a sum
 
 
@@ -55,21 +55,20 @@ class _Regression:
 class Ordinary:
     formula: str
     table: pd.DataFrame
-    gaps: dict[str, float]  # from each of our slopes to the regression's, in our standard errors
     precomputed: list[str]
 
 
 class _Builder:
     """Adds terms in turn, and leaves out each that those before it span. The largest absorbed factor stays absorbed."""
 
-    def __init__(self, analysis: Analysis) -> None:
-        self.analysis, self.model = analysis, (model := analysis.model)
+    def __init__(self, model: Model) -> None:
+        self.model = model
         self.spelling = Spelling(model.design, model.source)
         self.splines, sample = Splines(model, self.spelling), model.fit.sample
         self.absorbed = sorted(range(len(model.design.absorb)), key=lambda j: -model.design.absorb[j].max())
         largest = tuple(model.design.absorb[j] for j in self.absorbed[:1]) or (np.zeros(sample.n, dtype=np.int64),)
         self.sample = Sample(replace(model.design, absorb=largest), model.basis, sample.response, sample.roots**2)
-        self.regression, self.places, self._tried = _Regression(), dict[str, int](), set[frozenset[str]]()
+        self.regression, self._tried = _Regression(), set[frozenset[str]]()
 
     def _add(self, term: str, columns: Floats, needed: bool = False) -> bool:
         """Unless the fit has shown that they are ``needed``, the columns are stand-ins, with values of order one."""
@@ -117,65 +116,23 @@ class _Builder:
 
     def _add_lines(self, v: int) -> None:
         """Those of the variable's linear columns that the fit has kept."""
-        model, variable, start = self.model, self.model.design.variables[v], self.regression.width
-        lines = dict(zip(variable.labels, model.basis.lines(v, v in model.verdict.options.held)))
+        model, variable = self.model, self.model.design.variables[v]
+        lines = dict(zip(variable.labels, model.basis.lines(v, v in model.verdict.whole)))
         kept = {label: column for label, column in lines.items() if column in model.fit.fixed}
         is_linear, code = v not in model.verdict.nonlinear, self.spelling.code(v) if kept else ""
         whole = variable.linear_columns(model.design.values[v])
         if variable.levels and kept and kept == lines and self._add_factor(code, whole, variable.levels[0]):
-            self.places |= {label: start + j for j, label in enumerate(lines) if is_linear}
             return
-        for label, column in kept.items():
+        for column in kept.values():
             factors = self.splines.of_column(column) if variable.levels else (self.spelling.number(code),)
-            if self._add_product(factors, needed=is_linear) and is_linear:
-                self.places[label] = self.regression.width - 1
-
-    def comparison(self) -> pd.DataFrame:
-        """Each slope's gap from ours and its classical error, in our standard errors; under a link, after one step."""
-        ours, fit, found = self.analysis.slopes, self.model.fit, self.regression
-        at = [j for j, label in enumerate(ours.labels) if label in self.places]
-        labels, unit = [ours.labels[j] for j in at], fit.sample.unit
-        own = np.array([self.places[label] for label in labels], dtype=int)
-        rows = unit * found.inverse[own] / found.lengths[own, None]
-        gaps = rows @ np.concatenate([[], *(block @ self.sample.target for block in found.q)]) - ours.values[at]
-        errors = ours.errors[at] + 1e-6 * np.abs(ours.values[at]) + 1e-12 * unit  # an exact fit has none
-        return pd.DataFrame(
-            {"gap": gaps / errors, "error": np.linalg.norm(rows, axis=1) * fit.scale**0.5 / errors}, labels
-        )
-
-    def _distance(self) -> float:
-        """The worst slope counts most. One that a control has left to chance is far from ours wherever it lands."""
-        found = self.comparison()
-        return float((found.gap**4 + (found.error - 1).clip(0) ** 4).sum())
-
-    def _add_controls(self) -> None:
-        """Each slope has controls of its own, and one slope's may rebuild another's variable.
-
-        One regression cannot keep them apart. So it takes all of a treatment's, and of the others those that bring its
-        slopes nearer to ours.
-        """
-        controls, treatment = self.analysis.study.controls, self.model.verdict.options.treatment
-        for columns in controls.get(treatment, {}).values() if treatment is not None else ():
-            self._add_columns(columns)
-        owners = {slope.variable for slope in self.model.slopes if slope.label in self.places}
-        waiting = list(dict.fromkeys(tuple(c) for v in sorted(owners) for c in controls.get(v, {}).values()))
-        distance = self._distance() if waiting else 0.0
-        for columns in [*waiting, *waiting, *((column,) for whole in waiting for column in whole)]:
-            if len(columns) == 1 and columns not in waiting and distance < _NEAR**4:
-                break
-            before = self.regression, self._tried.copy()
-            self._add_columns(columns)
-            if (after := self._distance()) < distance:
-                distance = after
-            else:
-                self.regression, self._tried = before
+            self._add_product(factors, needed=is_linear)
 
     def terms(self) -> list[str]:
         model, fit, verdict = self.model, self.model.fit, self.model.verdict
         for j in self.absorbed[1:]:
             self._add_absorbed(j)
         start = len(self.regression.terms)
-        for v in verdict.order:
+        for v in sorted(verdict.order):
             if v not in verdict.nonlinear or not model.basis.can_curve(v):
                 self._add_lines(v)
         self._add_columns(c for v in verdict.order for c in model.basis.far_levels(v) if c in fit.fixed)
@@ -187,7 +144,6 @@ class _Builder:
         for key, term in fit.terms.items():
             self._add_columns(() if key.kind in ("curve", "band", "index", "product") else term.columns)
         self._add_either(self.splines.products())
-        self._add_controls()
         first = [self.spelling.factor(self.spelling.absorbed(j))[0] for j in self.absorbed[:1]]
         return [*self.regression.terms[start:], *first, *self.regression.terms[:start]]
 
@@ -205,16 +161,11 @@ def ordinary_model(analysis: Analysis) -> Ordinary:
             "A fit with instruments has no ordinary formula: least squares would treat the treatment as exogenous, "
             "and give a biased slope. Use res.effects for tables."
         )
-    builder = _Builder(analysis)
+    builder = _Builder(model)
     spelling, terms = builder.spelling, builder.terms()
     response = spelling.response()
     if model.family.is_linear and model.design.offset is not None:
         response = f"({response} - {spelling.offset()})"
     elif model.design.offset is not None:
         spelling.offset()
-    return Ordinary(
-        f"{spelling.number(response)} ~ {_sum(terms)}",
-        spelling.table,
-        builder.comparison().gap.to_dict(),
-        spelling.precomputed,
-    )
+    return Ordinary(f"{spelling.number(response)} ~ {_sum(terms)}", spelling.table, spelling.precomputed)

@@ -73,7 +73,7 @@ class PLMResults(Estimating, OLSResults):
     @serial_blas()
     def __init__(self, analysis: Analysis, with_effects: bool = False) -> None:
         self._analysis, self._with_effects, self._goodness = analysis, with_effects, Goodness(analysis)
-        self._joint = joint = analysis.slopes_and_effects if with_effects else analysis.slopes
+        self._joint = joint = analysis.all_slopes if with_effects else analysis.slopes
         model, covariance = _regression(analysis, joint, self._goodness), analysis.covariance
         # summary_col cannot format an empty column of floats.
         params = pd.Series(joint.values, self._labels, dtype=float if joint.labels else object)
@@ -191,7 +191,7 @@ class PLMResults(Estimating, OLSResults):
 
     @property
     def effects(self) -> "PLMResults":
-        """The slopes and the average effects as one result, with their joint covariance."""
+        """The slopes of all the variables, linear or not, with their joint covariance."""
         return PLMResults(self._analysis, with_effects=True)
 
     def get_robustcov_results(self, cov_type: str = "HC1", use_t: bool | None = None, **kwargs: Any) -> "PLMResults":

@@ -39,7 +39,7 @@ class StructureResults(Estimating, Exporting, Plotting):
     ----------
     linear, nonlinear : names in column order. A variable with no estimate is in neither.
     interactions : pairs of names.
-    structure : DataFrame with each variable's role, reason, partners, p_value, variance_share and edf.
+    structure : DataFrame with each variable's role, reason, partners, p_value, variance_share, edf and straight.
     nobs : rows used.
     """
 
@@ -54,7 +54,9 @@ class StructureResults(Estimating, Exporting, Plotting):
     @cached_property
     def _sandwich_study(self) -> Study:
         model = self._study.model.with_observed_information()
-        return self._study if model is self._study.model else replace(self._study, model=model)
+        return (
+            self._study if model is self._study.model else replace(self._study, model=model, observed_information=True)
+        )
 
     def _analyse(
         self, cov_type: str | None, cov_kwds: Mapping[str, Any] | None, double_selection: bool, use_t: bool
@@ -107,7 +109,7 @@ class StructureResults(Estimating, Exporting, Plotting):
 
     @cached_property
     def effects(self) -> PLMResults:
-        """The slopes and the average effects as one statsmodels result, with their joint covariance."""
+        """For every variable, the slope of the model in which it is linear and the others are free."""
         return PLMResults(self._analysis, with_effects=True)
 
     @serial_blas()

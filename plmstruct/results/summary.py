@@ -12,7 +12,7 @@ from plmstruct.inference.model import Model
 from plmstruct.inference.treatment import overlap_notes
 from plmstruct.results import goodness
 from plmstruct.results.layout import Summary, Table
-from plmstruct.results.names import model_line, short_label, structure_table, term_name, value_name
+from plmstruct.results.names import model_line, short_label, straightness, structure_table, term_name, value_name
 from plmstruct.results.notes import estimate_notes, listing, structure_notes, warnings_of
 
 _MOST_ROWS = 25  # in a table, unless it is asked for in full
@@ -55,6 +55,7 @@ def _fold(model: Model, table: pd.DataFrame, most: int) -> tuple[pd.DataFrame, l
 def _estimates(
     title: str, table: pd.DataFrame, analysis: Analysis, alpha: float, most: int, ratio: str = ""
 ) -> list[Table]:
+    """A column ``straight`` of the table is shown last."""
     if table.empty:
         return []
     table, left_out = _fold(analysis.model, table, most)
@@ -72,11 +73,15 @@ def _estimates(
         for row, (text,) in zip(rows, numbers(ratios[:, None], ratios * table.std_err.to_numpy())):
             row[3] = text
     footer = f"Not shown (see full=True): {listing(left_out, 10)}" if left_out else ""
-    return [Table(title, header, rows, "lrrrrrr", footer)]
+    if "straight" in table:
+        header.append("straight")
+        rows = [[*row, f"{share:.2f}"] for row, share in zip(rows, table.straight)]
+    return [Table(title, header, rows, "l".ljust(len(header), "r"), footer)]
 
 
-def _structure(model: Model, most: int) -> Table:
-    table, rows, folded = structure_table(model), [], {"linear": [], "omitted": []}  # type: ignore[var-annotated]
+def _structure(model: Model, table: pd.DataFrame, most: int) -> Table:
+    rows = []
+    folded: dict[str, list[str]] = {"linear": [], "omitted": []}
     for v, (variable, row) in enumerate(zip(model.design.variables, table.itertuples(index=False))):
         if row.role in folded and v != model.verdict.options.treatment and (len(table) > most or row.role == "omitted"):
             folded[row.role].append(short_label(variable.name))
@@ -163,13 +168,14 @@ def _treatment(analysis: Analysis, slopes: pd.DataFrame, alpha: float, ratio: st
         notes.append(" ".join([overlap, *overlap_notes(list(effects.index), arms.unmatched())]))
     if model.verdict.options.omitted - {v}:
         notes.append(
-            f"The controls were selected for predicting {model.source.response} or {short_label(name)}, which assumes "
-            "that few of them matter. Only the treatment's intervals allow for that selection."
+            f"The model's controls were selected for predicting {model.source.response} or {short_label(name)}. Only "
+            "the treatment's intervals allow for that selection. With more controls than rows, they assume that few "
+            "of the controls matter."
         )
     if v in model.verdict.nonlinear:
         notes.append(
-            f"The effect of {name} varies. Its slope is that of the model in which it does not: "
-            "a weighted mean of the effects."
+            f"The effect of {name} varies, so its slope is a weighted mean of the effects. A straight line carries "
+            f"{straightness(model, v):.0%} of what it explains."
         )
     return tables, notes
 
@@ -185,10 +191,13 @@ def summarise(analysis: Analysis, alpha: float, full: bool) -> Summary:
         with warnings.catch_warnings(action="ignore"):  # the notes say it
             leading, notes = _treatment(analysis, slopes[own], alpha, ratio)
         tables, slopes = tables + leading, slopes[~own]
-    tables += [_structure(model, most), *_estimates("Linear coefficients", slopes, analysis, alpha, most, ratio)]
-    tables += _estimates(
-        "Average effects of nonlinear variables", analysis.average_effects(alpha), analysis, alpha, most
-    )
+    structure = structure_table(model)
+    tables += [_structure(model, structure, most)]
+    tables += _estimates("Linear coefficients", slopes, analysis, alpha, most, ratio)
+    straight = {slope.label: structure.straight.iloc[slope.variable] for slope in model.slopes}
+    curved = analysis.with_tests(analysis.nonlinear_slopes, alpha)
+    curved["straight"] = curved.index.map(straight)
+    tables += _estimates("Slopes of nonlinear variables", curved, analysis, alpha, most, ratio)
     jumps = analysis.joint([analysis.study.jumps])
     heights = analysis.table(jumps.values, jumps.errors, [term_name(model, key) for key in jumps.labels], alpha)
     tables += _estimates("Jumps, beside the curves", heights, analysis, alpha, most)

@@ -1,0 +1,69 @@
+"""A fit with controls added, from which each variable's own estimates leave some columns out.
+
+With A = (G + 1/D)^-1 = R'R, leaving out the columns S gives the inverse R'(I - QQ')R, where Q is an orthonormal basis of
+R[:, S]. So every estimate shares one Gram matrix and one factorisation.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from plmstruct.arrays import Floats, Ints
+from plmstruct.basis.functions import Column, as_array
+from plmstruct.basis.terms import Key, Term
+from plmstruct.fitting.reml import Fit
+from plmstruct.inference.model import Model
+
+_CONTROLS = Key("controls", ())
+
+
+def with_controls(fit: Fit, controls: Mapping[Column, float]) -> Fit:
+    """The fit with these columns after its own. Their prior variances are for a row of average weight."""
+    if not controls:
+        return fit
+    priors = np.zeros((3, len(controls)))
+    priors[0] = list(controls.values())
+    term = Term(_CONTROLS, list(controls), priors, [len(controls)], [])
+    variances = fit.variances | {_CONTROLS: np.full(3, 1 / fit.sample.mean_weight)}
+    return fit.refit([*fit.terms.values(), term], 0, variances)
+
+
+@dataclass(frozen=True, eq=False)
+class Adjustment:
+    model: Model
+    base: Fit  # the model's terms, with the variances that the weights should use
+    fit: Fit  # that, with the controls
+
+    @classmethod
+    def of(cls, model: Model, base: Fit, controls: Mapping[Column, float]) -> "Adjustment":
+        return cls(model, base, with_controls(base, controls))
+
+    @cached_property
+    def _columns(self) -> Ints:
+        return as_array(self.fit.columns)
+
+    def curvature(self, v: int) -> Ints:
+        """The positions of the model's columns that would not be there if the variable were linear."""
+        start, stop = len(self.base.fixed), len(self.base.columns)
+        return start + np.flatnonzero(self.model.basis.holds(self._columns[start:stop], self.model.moved_by(v)))
+
+    def barred_controls(self, v: int) -> Ints:
+        start = len(self.base.columns)
+        return start + np.flatnonzero(self.model.basis.holds(self._columns[start:], sorted(self.model.barred(v))))
+
+    def axes(self, v: int, straight: bool) -> Floats:
+        """Q for the estimates of a variable, or of none if ``v`` is -1. ``straight`` leaves out its curvature too."""
+        left_out = self.barred_controls(v) if v >= 0 else np.empty(0, dtype=int)
+        if straight:
+            left_out = np.append(self.curvature(v), left_out)
+        identified = left_out[self.fit.root[left_out, left_out] > 0]
+        return np.linalg.qr(self.fit.root[:, identified])[0]
+
+    def solve(self, right: Floats, axes: list[tuple[Ints, Floats]]) -> Floats:
+        """``right`` times the inverse. Each item of ``axes`` names some of its rows, and their Q."""
+        half = right @ self.fit.root.T
+        for rows, q in axes:
+            half[rows] -= half[rows] @ q @ q.T
+        return half @ self.fit.root
