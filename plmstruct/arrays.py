@@ -1,5 +1,6 @@
 """Array type aliases, standardising and sums by cluster."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,16 @@ def centre_and_scale(values: Floats) -> tuple[float, float]:
         return float(values[0]), 1.0
     unit = (values - centre) / span
     return centre, span * float(np.sqrt(unit @ unit / len(unit)))
+
+
+def standardised(values: Floats) -> Floats:
+    centre, scale = centre_and_scale(values)
+    return (values - centre) / scale
+
+
+def correlations_with(y: Floats, columns: Iterable[Floats]) -> list[float]:
+    response = standardised(y)
+    return [float(standardised(x) @ response) / len(y) for x in columns]
 
 
 def cluster_sums(scores: Floats, clusters: Ints | None, count: int = 0) -> Floats:

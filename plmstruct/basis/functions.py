@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from plmstruct.arrays import Floats, Ints
+from plmstruct.arrays import Floats, Ints, correlations_with
 from plmstruct.basis.margin import Margin
 from plmstruct.data.columns import Variable
 from plmstruct.data.design import Design
@@ -30,7 +30,7 @@ Column = tuple[int, ...]  # MAX_ORDER function numbers, padded with zeros
 
 
 def column_of(*functions: int) -> Column:
-    return functions + (0,) * (MAX_ORDER - len(functions))
+    return (*sorted(functions, reverse=True), *(0,) * (MAX_ORDER - len(functions)))
 
 
 CONSTANT = column_of()
@@ -56,15 +56,19 @@ def _modes() -> Floats:
     return np.vstack([modes, *gentle, 2 / (1 + 30 * GRID), 2 / (1 + 30 * GRID[::-1])])
 
 
-def _precedence(variable: Variable, margin: Margin) -> tuple[bool, int, bool, float]:
+def _precedence(variable: Variable, margin: Margin, correlation: float) -> tuple[float, ...]:
     """Sorts the variables by what they hold, so that neither their positions nor their signs decide anything.
 
-    Of columns that determine one another the last gets no slope, so the plainest come first: a name before an
-    expression, parts before their sum, even steps before their squares, and rare dummies before the commonest.
+    Of two columns that determine each other, the later is taken for a function of the earlier. So the plainest come
+    first: a name before an expression, even steps before their squares, and then the less skewed.
     """
-    skewness = round(abs(margin.skewness), 9)
-    is_dummy = margin.distinct == 2
-    return not variable.name.isidentifier(), margin.distinct, not margin.lattice, -skewness if is_dummy else skewness
+    return (
+        not variable.name.isidentifier(),
+        margin.distinct,
+        not margin.lattice,
+        round(abs(margin.skewness), 9),
+        -round(abs(correlation), 9),
+    )
 
 
 class Basis:
@@ -76,7 +80,10 @@ class Basis:
     def __init__(self, design: Design) -> None:
         self.is_factor = [variable.levels is not None for variable in design.variables]
         self.margins = [Margin.of(x, factor) for x, factor in zip(design.values, self.is_factor)]
-        self.order = sorted(range(len(self.margins)), key=lambda v: _precedence(design.variables[v], self.margins[v]))
+        correlations = correlations_with(design.y, design.values)
+        precedence = list(map(_precedence, design.variables, self.margins, correlations))
+        self.order = sorted(range(len(precedence)), key=precedence.__getitem__)
+        self.falls = [correlation < 0 for correlation in correlations]  # a direction that negating a column reverses
         self.loadings = np.empty((0, len(self.margins)))
         self.turns: dict[int, list[Column]] = {}  # for each index, the derivatives of its curve in its loadings
         self.terms: dict[Any, Any] = {}

@@ -16,6 +16,7 @@ LEAST_VALUES = 8  # for detail: with fewer, the curve has a column for each
 _LEAST_REPEATS = 5
 _MASS_SHARE, _MASS_RATIO = 0.1, 10  # of the rows, and to the median value's count
 _SKEWED = 0.4  # the mean's distance from the nearer end, over that from the other
+_NARROWEST = 1e-12  # of a knot, in standard deviations: values that span many magnitudes tie once they are centred
 _OVERHANG = 0.3
 _RANK_SHARE = 0.6  # of the warp; the rest is the value itself, so that tails keep some resolution
 _KNOT_LEVELS = np.arange(-0.5, layout.KNOT_COUNT + 1).clip(0, layout.KNOT_COUNT) / layout.KNOT_COUNT
@@ -187,7 +188,7 @@ def _place_knots(values: Floats, counts: Floats, shape: Floats) -> None:
     # The lesser gap: the other may cross a long tail.
     gaps = knots[1:] - knots[:-1]
     gaps[[0, -1]] *= 2
-    shape[layout.KNOTS :] = np.concatenate([knots[1:-1], 2 * np.minimum(gaps[1:], gaps[:-1])])
+    shape[layout.KNOTS :] = np.concatenate([knots[1:-1], 2 * np.minimum(gaps[1:], gaps[:-1]).clip(_NARROWEST)])
     shape[layout.STRAIGHT] = 2 * layout.KNOT_COUNT * (1 / _RANK_SHARE - 1) / (values[-1] - values[0])
     ends = np.empty(2)
     layout.warp(values[[0, -1]], shape, ends)

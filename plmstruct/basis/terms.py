@@ -82,6 +82,7 @@ def _degrees(order: int, resolution: int) -> list[tuple[int, ...]]:
 
 
 def _product(basis: Basis, variables: tuple[int, ...]) -> Iterator[Band]:
+    variables = tuple(sorted(variables, key=basis.order.index))
     curved = [v for v in variables if basis.can_curve(v)]
     others = [basis.of_degree(v, 1) for v in variables if v not in curved]
     if math.prod(map(len, others)) > MOST_COLUMNS:

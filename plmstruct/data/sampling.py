@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from plmstruct.arrays import Floats, Ints, centre_and_scale
+from plmstruct.arrays import Floats, Ints, standardised
 from plmstruct.data.design import Design
 
 _LEAST_UNITS = 200
@@ -13,14 +13,11 @@ def _keys(design: Design) -> Floats:
 
     It is the standardised response, plus each standardised column times its correlation with the response.
     """
-    centre, scale = centre_and_scale(design.y)
-    response = (design.y - centre) / scale
+    response = standardised(design.y)
     keys = np.pi * response
     extras = (x for x in (design.weights, design.offset, design.time) if x is not None)
-    for x in (*design.values, *extras):
-        centre, scale = centre_and_scale(x)
-        standard = (x - centre) / scale
-        keys += standard * (standard @ response / design.n)
+    for column in map(standardised, (*design.values, *extras)):
+        keys += column * (column @ response / design.n)
     return keys
 
 

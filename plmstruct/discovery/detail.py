@@ -12,7 +12,7 @@ from plmstruct.basis.functions import MAX_DEGREE, Basis
 from plmstruct.basis.margin import LEAST_VALUES
 from plmstruct.basis.terms import BAND_DEGREES, Key, Term, term_of
 from plmstruct.fitting.sample import Sample
-from plmstruct.kernels.columns import add_to_bins
+from plmstruct.kernels.columns import add_to_bins, add_to_values
 from plmstruct.kernels.gram import surprise
 
 _MOST_BINS = 2**16
@@ -32,8 +32,10 @@ def detail_term(basis: Basis, key: Key) -> Term:
 def best_place(sample: Sample, step: Key, height: float, residual: Floats) -> float:
     """Where a step of this height, now at ``step.at``, leaves the least sum of squares."""
     margin, x = sample.basis.margins[step.variables[0]], sample.design.values[step.variables[0]]
-    reach = max(_STEP_REACH * margin.scale, 2 * margin.lattice)
-    rows = np.flatnonzero((np.abs(x - step.at) <= reach) & (x >= margin.low) & (x <= margin.high))
+    reach = max(_STEP_REACH * margin.scale, 1.5 * margin.lattice)
+    first = max(x.max(where=x < step.at, initial=margin.low) - reach, margin.low)
+    final = min(x.min(where=x >= step.at, initial=margin.high) + reach, margin.high)
+    rows = np.flatnonzero((x >= first) & (x <= final))
     values, codes = np.unique(x[rows], return_inverse=True)
     if len(values) < 2:
         return step.at
@@ -126,10 +128,14 @@ def details(
             if on_lattice
             else span / (min(1 << min(margin.distinct, sample.n).bit_length(), _MOST_BINS) - 1)
         )
+        # Bins run in the direction in which y rises, so that a column and its negative get the same ones.
+        origin, step = (margin.high, -width) if sample.basis.falls[v] else (margin.low, width)
         binned = np.zeros((count + 1, round(span / width) + 1))
-        add_to_bins(x, margin.low, width, responses, binned)
+        add_to_bins(x, origin, step, responses, binned)
         sums, mass = binned[:-1], binned[-1]
-        total, sums[[j for j, own in enumerate(barred) if v in own]] = mass.sum(), 0.0
+        total = mass.sum()
+        passed_over = [j for j, own in enumerate(barred) if v in own]
+        sums[passed_over] = 0.0
 
         # A smooth fit leaves the running sum of the residuals a spike at a step, and about this variance.
         running = sums[:, :-1].cumsum(axis=1)
@@ -139,12 +145,15 @@ def details(
             steps[int(spikes[j].argmax())] = spikes[j].max() / 2
             for at, found in steps.items():
                 if not on_lattice or 0 < at < len(mass) - 2:  # at an end it is a point
-                    yield j, Key("step", (v,), margin.low + width * (at + 0.5)), found
+                    yield j, Key("step", (v,), origin + step * (at + 0.5)), found
 
         if len(margin.repeated):
-            bins = np.rint((margin.repeated - margin.low) / width).astype(int)
+            by_value = np.zeros((count + 1, len(margin.repeated)))
+            add_to_values(x, margin.repeated, responses, by_value)
+            by_value[passed_over] = 0.0
+            held = by_value[-1]
             # A fit takes up much of a mass point's level, so it is measured against the rows elsewhere.
-            squares = sums[:, bins] ** 2 / (mass[bins] * (1 - mass[bins] / total) ** 4 + 1e-300)
+            squares = by_value[:-1] ** 2 / (held * (1 - held / total) ** 4 + 1e-300)
             for j, row in enumerate(squares):
                 if row.max() > _WORTH_A_TEST:
                     yield j, Key("point", (v,), float(margin.repeated[row.argmax()])), row.max() / 2

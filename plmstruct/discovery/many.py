@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from plmstruct.arrays import centre_and_scale
+from plmstruct.arrays import standardised
 from plmstruct.basis.functions import Basis, as_array, column_of
 from plmstruct.data.design import Design
 from plmstruct.discovery.evidence import Remainder
@@ -21,7 +21,6 @@ from plmstruct.limits import MAX_LINEAR_COLUMNS, MAX_VARIABLES, MIN_SPARE_ROWS
 
 _ROWS_FOR_A_CONTROL = 3  # with fewer, the controls are selected: keeping all assumes less, and costs more
 _TESTED = 300  # columns in each round
-_ROUNDS = 5
 
 
 def _select(sample: Sample, kept: list[int], controls: list[int], options: Options) -> set[int]:
@@ -31,7 +30,7 @@ def _select(sample: Sample, kept: list[int], controls: list[int], options: Optio
     pairs = lines + [(v, column_of(f)) for v in controls for f in basis.of_degree(v, 2)]
     prices = math.log(len(lines) / ENTRY) + 2.0 * (np.arange(len(pairs)) >= len(lines))
     numbers, fixed = as_array([column for _, column in pairs]), fixed_columns(basis, kept, options.held)
-    for _ in range(_ROUNDS):
+    while True:
         fit = fit_model(sample, fixed + [pairs[j][1] for j in chosen])
         if fit.is_exact or fit.df < MIN_SPARE_ROWS:
             break
@@ -75,8 +74,7 @@ def idle_controls(design: Design, basis: Basis, options: Options) -> frozenset[i
         chosen |= _select(outcome, [*placed, treatment], controls, options)
     others = design.variables[treatment].linear_columns(design.values[treatment])
     for x in (*others, *(() if design.instruments is None else design.instruments)):
-        centre, scale = centre_and_scale(x)
-        chosen |= _select(plain.with_response((x - centre) / scale), placed, controls, options)
+        chosen |= _select(plain.with_response(standardised(x)), placed, controls, options)
     return frozenset(free) - chosen
 
 

@@ -3,9 +3,14 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from plmstruct.basis.functions import CONSTANT, Basis, Column
+import numpy as np
+
+from plmstruct.arrays import Floats
+from plmstruct.basis.functions import CONSTANT, Basis, Column, as_array
+from plmstruct.data.design import Design
 from plmstruct.data.relations import Relations
 from plmstruct.fitting.families import Family
+from plmstruct.fitting.sample import COLLINEAR, sum_over_rows
 from plmstruct.hessian.selection import Selection
 
 _VALUES_BESIDE_STEPS = 6  # with fewer, and one more for each dummy, a jump cannot be told from a curve
@@ -39,13 +44,31 @@ def derived_variables(basis: Basis, relations: Relations, options: Options) -> d
     return {b: a for b, a in derived.items() if a not in options.omitted}
 
 
-def present_variables(basis: Basis, options: Options) -> list[int]:
-    """Those in the model, in the order in which they enter it: of collinear columns, the last gets no slope.
+def _shares_in_sums(design: Design, basis: Basis, variables: list[int]) -> dict[int, float]:
+    """Each line's squared coefficient in the exact linear relations among the standardised lines; 0 if it is in none."""
+    columns = as_array([CONSTANT, *(basis.lines(v, whole=True)[0] for v in variables)])
 
-    The treatment is first, and the held variables are last, in the user's order as in an ordinary regression.
+    def products(rows: slice) -> Floats:
+        matrix = basis.evaluate(design.values, columns, rows)
+        return matrix @ matrix.T
+
+    gram = sum_over_rows(design.n, len(columns), products)
+    lengths = np.sqrt(gram.diagonal())
+    sizes, axes = np.linalg.eigh(gram / np.outer(lengths, lengths))
+    shares = np.square(axes[1:, sizes < COLLINEAR]).sum(axis=1)
+    return dict(zip(variables, shares.round(6).tolist()))
+
+
+def present_variables(design: Design, basis: Basis, options: Options) -> list[int]:
+    """Those in the model, in the order in which their lines enter it: of collinear columns, the last gets no slope.
+
+    A total comes after its parts, the commonest of a full set of dummies after the others, and a number after a factor
+    that sets it. The treatment is first. Held variables are last, in the user's order, as in an ordinary regression.
     """
-    order = [v for v in basis.order if v not in options.held] + sorted(options.held)
-    return sorted((v for v in order if v not in options.omitted), key=lambda v: v != options.treatment)
+    free = [v for v in basis.order if v not in options.held | options.omitted]
+    shares = _shares_in_sums(design, basis, [v for v in free if not basis.has_levels(v) and basis.margins[v].distinct > 1])
+    order = sorted(free, key=lambda v: shares.get(v, -1.0)) + sorted(options.held - options.omitted)
+    return sorted(order, key=lambda v: v != options.treatment)
 
 
 def fixed_columns(basis: Basis, variables: list[int], whole: Collection[int]) -> list[Column]:

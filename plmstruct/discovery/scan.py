@@ -71,6 +71,7 @@ class Catalogue:
             np.array(functions, dtype=int).reshape(-1, 11),
             np.array(ranks),
         )
+        place_of = np.cumsum(np.diff(owner, prepend=owner[:1]) != 0)  # of each function's variable in ``variables``
         terms, columns, cells, count, is_complete = [], [], [], 0, True
         for order, resolutions in _DEGREES.items():
             atoms = np.flatnonzero(rank_of < _MOST_LEVELS[order - 1]) if order > 1 else np.flatnonzero(table[:, 2])
@@ -84,7 +85,7 @@ class Catalogue:
             members = owner[chosen]
             distinct = (members[:, 1:] != members[:, :-1]).all(axis=1)
             chosen, members = chosen[distinct], members[distinct]
-            _, first, term = np.unique(members @ len(basis.margins) ** np.arange(order), True, True)
+            _, first, term = np.unique(place_of[chosen] @ len(variables) ** np.arange(order), True, True)
             terms.append(np.full((len(first), MAX_ORDER), -1))
             terms[-1][:, :order] = members[first]
             sizes = len(chosen) * np.cumsum([len(band) for band in resolutions])

@@ -37,6 +37,7 @@ _MATTERS = 0.002  # share of the residual variance worth another product or deta
 _LAST_GAIN = 0.02  # share of it; after a round that gains less and flags nothing, only detail is sought
 _REDUNDANT, _REDUNDANT_STEP = 4.0, 14.0  # falls in the deviance; a step has had its pick of places
 _FEW_CYCLES = 9
+_TIED = 4  # decimals to which scores are compared: of terms that say the same, the first in Basis.order is taken
 
 
 @dataclass(frozen=True)
@@ -91,12 +92,12 @@ def redundant_terms(search: Search, fit: Fit) -> list[Key]:
 
 
 def promising(
-    fit: Fit, catalogue: Catalogue, surprises: Floats, resolutions: Ints, skipped: Collection[Key], most: int
+    fit: Fit, catalogue: Catalogue, surprises: Floats, resolutions: Ints, skipped: Collection[Key]
 ) -> Iterator[Term]:
     """The catalogue's terms in the order of their net surprise, at the resolution to test them."""
-    best = np.argpartition(-surprises, most)[:most] if len(surprises) > most else np.arange(len(surprises))
-    for t in best[np.argsort(-surprises[best], kind="stable")].tolist():
-        if surprises[t] > -np.inf and (key := catalogue.key(t)) not in skipped:
+    passing = np.flatnonzero(surprises > -np.inf)
+    for t in passing[np.argsort(-surprises[passing].round(_TIED), kind="stable")].tolist():
+        if (key := catalogue.key(t)) not in skipped:
             least = {1: LEAST_CURVE, 2: 1}.get(len(key.variables), 0)
             term = term_of(fit.sample.basis, key, max(int(resolutions[t]), least))
             if len(term.columns) > _TESTED_COLUMNS / 8:
@@ -139,7 +140,7 @@ def _smooth_terms(search: Search, fit: Fit) -> list[Term]:
     slack = (1 + _collinearity(search, fit)[catalogue.variables].max(axis=1)) * _SHORTFALL / 2
     net += slack * np.where(catalogue.variables[:, 1] < 0, 1.6, np.where(known, 0.5, 1.0))
     terms, size = [], 0
-    for term in promising(fit, catalogue, np.where(net > 0, net, -np.inf), resolutions, skipped, 30 + len(skipped)):
+    for term in promising(fit, catalogue, np.where(net > 0, net, -np.inf), resolutions, skipped):
         if (size := size + min(len(term.columns), _TESTED_COLUMNS // 4)) > _TESTED_COLUMNS:
             break
         terms.append(term)
@@ -157,8 +158,8 @@ def _detail_terms(search: Search, fit: Fit) -> list[Term]:
     residuals = scanned.residual[None] / np.sqrt(scanned.scale)
     found = details(fit.sample, search.candidates + search.nuisance, residuals, resolved)
     shortfalls = {key: prices.of(key) - surprise for _, key, surprise in found if key not in skipped}
-    ranked = sorted((shortfall, key) for key, shortfall in shortfalls.items() if shortfall < _SHORTFALL)
-    return [term for _, key in ranked[:12] if (term := detail_term(fit.sample.basis, key)).columns]
+    ranked = sorted((key for key in shortfalls if shortfalls[key] < _SHORTFALL), key=lambda key: round(shortfalls[key], _TIED))
+    return [term for key in ranked[:12] if (term := detail_term(fit.sample.basis, key)).columns]
 
 
 def _first_of(fit: Fit, detail: list[Term]) -> list[Term]:

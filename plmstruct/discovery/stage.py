@@ -114,7 +114,7 @@ def _answer(design: Design, basis: Basis, regressors: list[int], relations: Rela
     fit = linear_fit(design, basis, regressors, options)
     if not candidates:
         return _Answer(fit, set())
-    selection = options.selection or select_entries(fit, list(candidates), options.seed)
+    selection = options.selection or select_entries(fit, sorted(candidates), options.seed)
     fit = fit_support(search, fit, selection)
     return _Answer(fit, members(fit.terms) | search.forced, selection=selection)
 
@@ -125,7 +125,7 @@ def discover(
     basis, family = basis or Basis(design), options.family
     relations = relations or find_relations(design, basis.order)
     derived, placed = derived_variables(basis, relations, options), options.held | options.forced
-    present = present_variables(basis, options)
+    present = present_variables(design, basis, options)
     regressors = [
         v for v in present if v in placed or v == options.treatment or derived.get(v, -1) in options.held | {-1}
     ]

@@ -18,7 +18,7 @@ from plmstruct.runtime import advance, thread_map
 _BLOCK_CELLS = 120_000  # about what a core's cache holds
 _BLOCK_ROWS = 512, 8192  # least and most
 _MANY_LEVELS = 30
-_COLLINEAR = 1e-11  # share of a column's sum of squares below which what the others leave of it is rounding
+COLLINEAR = 1e-11  # share of a column's sum of squares below which what the others leave of it is rounding
 _SHARES = 4  # runs of blocks, fixed so that sums do not depend on the number of threads
 
 
@@ -236,7 +236,7 @@ class Sample:
     def whitener(self, columns: list[Column], gram: Floats) -> Floats:
         """Of these columns in order, whose Gram matrix is given. A collinear one gets a row of zeros."""
         if (last := self._whitened) is None or last[0] != columns:
-            self._whitened = last = columns, whitener_of(gram, _COLLINEAR * self.squares(columns, gram.diagonal()))
+            self._whitened = last = columns, whitener_of(gram, COLLINEAR * self.squares(columns, gram.diagonal()))
         return last[1]
 
     def squares(self, columns: Sequence[Column], gram_diagonal: Floats) -> Floats:

@@ -89,14 +89,14 @@ class _Screen:
             passing = passing[~np.isin(catalogue.variables[passing], list(own)).any(axis=1)]
             net = np.full(len(prices), -np.inf)
             net[passing] = (surprises - prices)[passing]
-            yield promising(self.model.fit, catalogue, net, resolutions, (), len(passing))
+            yield promising(self.model.fit, catalogue, net, resolutions, ())
 
     def _sharp(self, responses: Floats, barred: list[set[int]]) -> list[list[Term]]:
         ranked: list[list[tuple[float, Key]]] = [[] for _ in barred]
         for j, key, surprise in details(self.sample, self.sources, responses, {}, barred):
             if surprise > self.price(key):
                 ranked[j].append((self.price(key) - surprise, key))
-        return [[detail_term(self.model.basis, key) for _, key in sorted(found)] for found in ranked]
+        return [[detail_term(self.model.basis, key) for _, key in sorted(found, key=lambda item: round(item[0], 4))] for found in ranked]
 
     def proposals(self, adjustment: Adjustment, weights: list[_Weights], cores: list[Key]) -> Iterator[tuple]:
         """For each slope, the smooth terms and the sharp ones that its weights seem to follow, the plainest first."""
@@ -129,6 +129,7 @@ def find_controls(model: Model) -> tuple[Controls, Adjustment]:
     """The standing and the selected controls, and the undersmoothed fit with them."""
     sources = model.control_sources
     searched = [slope for slope in model.slopes if not model.barred(slope.variable).issuperset(sources)]
+    searched.sort(key=lambda slope: model.verdict.order.index(slope.variable))
     omitted = model.omitted_controls
     if not searched and not omitted:
         return Controls(), Adjustment.of(model, model.loose, {})

@@ -102,7 +102,7 @@ def _fill_functions(
             if not warped:
                 warp(z, shape, position)
                 for i in range(count):
-                    place = min(max(position[i], 0.0), 1.0) * last
+                    place = (min(position[i], 1.0) if position[i] > 0.0 else 0.0) * last  # never NaN: it is an index
                     cell[i] = np.uint32(place)
                     position[i] = place - cell[i]
                 warped = True
@@ -202,3 +202,17 @@ def add_to_bins(x: Floats, low: float, width: float, responses: Floats, out: Flo
             place = (x[i] - low) / width + 0.5
             if 0 <= place < out.shape[1]:
                 out[k, int(place)] += responses[k, i]
+
+
+@kernel
+def add_to_values(x: Floats, values: Floats, responses: Floats, out: Floats) -> None:
+    """Add each response to ``out``, responses by the sorted ``values``, where x is one of them."""
+    for i in range(len(x)):
+        place, size = 0, len(values)
+        while size > 1:  # a binary search without branches
+            half = size // 2
+            place += half * (values[place + half] <= x[i])
+            size -= half
+        if values[place] == x[i]:
+            for k in range(len(responses)):
+                out[k, place] += responses[k, i]

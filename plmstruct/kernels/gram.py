@@ -117,7 +117,7 @@ def forward_select(
                 if prices[first + j] < np.inf:
                     ratio = (df - used / 2 - 1) * math.log(total / max(total - explained, 1e-14 * total))
                     net = surprise(ratio, float(used)) - prices[first + j]
-                    if net > best:
+                    if net > best * (1 + 1e-6):  # of terms that say the same, rounding must not pick one
                         best, best_term, best_end = net, t, first + j + 1
         if best_term < 0:
             return order[:count]
