@@ -26,9 +26,13 @@ def average_derivatives(name):
 
 
 def covered(plm, truth):
-    """Where a variable was called nonlinear, its average effect stands in for its slope."""
     limits = plm.effects.conf_int()
     return [bool(limits.loc[name, 0] <= value <= limits.loc[name, 1]) for name, value in truth.items()]
+
+
+def averages_covered(res, truth):
+    table = res.average_effects(variables=list(truth))
+    return [bool(table.ci_lower[name] <= value <= table.ci_upper[name]) for name, value in truth.items()]
 
 
 def one_draw(name, seed, derivatives):
@@ -38,8 +42,8 @@ def one_draw(name, seed, derivatives):
     return {
         "default": covered(res.plm, sample.coef),
         "plain": covered(res.fit_plm(double_selection=False), sample.coef),
-        "effects": covered(res.plm, derivatives),
-        "width": (res.bse / oracle.fit_plm(double_selection=False).bse).dropna().tolist(),
+        "effects": averages_covered(res, derivatives),
+        "width": (res.effects.bse / oracle.fit_plm(double_selection=False).bse).dropna().tolist(),
         "false flag": [bool(set(res.nonlinear) - sample.nonlinear)],
     }
 

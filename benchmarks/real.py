@@ -28,7 +28,7 @@ def peer(X, y, mode):
 
 def estimated(X, y, **options):
     res = plmstruct.fit(X, y, **options)
-    return res, res.bse, res.average_effects()
+    return res, res.effects.bse
 
 
 def ours(X, y):

@@ -7,7 +7,7 @@ import pandas as pd
 
 import plmstruct
 from benchmarks.common import print_table, run_all, seeds
-from benchmarks.coverage import covered
+from benchmarks.coverage import averages_covered, covered
 from benchmarks.hard_designs import DESIGNS
 from benchmarks.planted import plant
 from benchmarks.real_data import REGRESSIONS, load
@@ -37,7 +37,8 @@ def planted(name, chunk):
 def hard(name, seed):
     case = DESIGNS[name](np.random.default_rng(seed))
     res = plmstruct.fit(case.X, case.y, **case.options)
-    return *covered(res, {case.target: case.truth}), bool(set(res.nonlinear) & set(case.linear))
+    judge = averages_covered if case.target in res.nonlinear else covered
+    return *judge(res, {case.target: case.truth}), bool(set(res.nonlinear) & set(case.linear))
 
 
 def bands(name, seed, n=1000):

@@ -28,7 +28,7 @@ def shuffled(design: Design, rng: np.random.Generator, units: Ints | None = None
     return order[rng.permutation(len(order))]
 
 
-def subsample(design: Design, size: int, whole_clusters: bool = True) -> Ints:
+def subsample(design: Design, size: int) -> Ints:
     """About ``size`` rows: whole clusters, unless that leaves too few to test on; then every cluster is thinned.
 
     It is the same for every seed, so that a seed cannot move an estimate.
@@ -36,7 +36,7 @@ def subsample(design: Design, size: int, whole_clusters: bool = True) -> Ints:
     if design.n <= size:
         return np.arange(design.n)
     rng = np.random.default_rng(0)
-    for units in (*design.groups[:1], *design.absorb[:1]) if whole_clusters else ():
+    for units in (*design.groups[:1], *design.absorb[:1]):
         if (count := (units.max() + 1) * size // design.n) >= _LEAST_UNITS:
             return np.flatnonzero(np.isin(units, shuffled(design, rng, units)[:count]))
     return np.sort(np.argsort(_keys(design))[rng.choice(design.n, size, replace=False)])

@@ -49,13 +49,14 @@ class Catalogue:
         basis: Basis,
         variables: Sequence[int],
         budget: float,
+        most_columns: float,
         cores: Iterable[Sequence[int]] = (),
         paired: int | None = None,
-        most_columns: float | None = None,
     ) -> "Catalogue":
-        """Every curve and pair, and each higher order that takes at most ``budget`` columns.
+        """Every curve and pair, and each higher order that has at most ``budget`` products.
 
-        Of the other orders, it holds the ``cores`` with one more variable. Products use the first ``paired`` variables.
+        Of the other orders, it holds the ``cores`` with one more variable. Each order has the resolutions that fit in
+        ``most_columns``, and at least one. Products use the first ``paired`` variables.
         """
         owners, functions, ranks = [], [], []
         for position, v in enumerate(variables):
@@ -89,7 +90,7 @@ class Catalogue:
             terms.append(np.full((len(first), MAX_ORDER), -1))
             terms[-1][:, :order] = members[first]
             sizes = len(chosen) * np.cumsum([len(band) for band in resolutions])
-            affordable = max(int(np.sum(sizes <= (most_columns or 8 * budget))), 1) if order > 1 else None
+            affordable = max(int(np.sum(sizes <= most_columns)), 1) if order > 1 else None
             patterns = [(j, degrees) for j, band in enumerate(resolutions[:affordable]) for degrees in band]
             found = np.zeros((len(patterns), len(chosen), MAX_ORDER), dtype=np.int64)
             found[:, :, :order] = table[chosen, np.array([degrees for _, degrees in patterns])[:, None]]
@@ -124,7 +125,7 @@ def squared_scores(sample: Sample, columns: Ints, residual: Floats) -> Floats:
 
 def squared_scores_of_many(sample: Sample, columns: Ints, responses: Floats) -> Floats:
     """``squared_scores`` for each of several responses, as responses by columns."""
-    weights = responses * sample.roots
+    weights = (responses * sample.roots / np.sqrt(sample.mean_weight)).astype(np.float32)  # rough scores need no more
     squared_weights = weights**2
     out = np.empty((len(responses), len(columns)), dtype=np.float32)
 
@@ -132,7 +133,7 @@ def squared_scores_of_many(sample: Sample, columns: Ints, responses: Floats) -> 
         totals, squares = np.zeros((2, *out[:, chunk].shape))
         for start in range(0, sample.n, _CHUNK_ROWS):
             rows = slice(start, start + _CHUNK_ROWS)
-            matrix = sample.basis.evaluate(sample.design.values, columns[chunk], rows)
+            matrix = sample.basis.evaluate(sample.design.values, columns[chunk], rows).astype(np.float32)
             totals += weights[:, rows] @ matrix.T
             squares += squared_weights[:, rows] @ np.square(matrix, out=matrix).T
         out[:, chunk] = totals**2 / (squares + 1e-300)

@@ -37,7 +37,7 @@ _MATTERS = 0.002  # share of the residual variance worth another product or deta
 _LAST_GAIN = 0.02  # share of it; after a round that gains less and flags nothing, only detail is sought
 _REDUNDANT, _REDUNDANT_STEP = 4.0, 14.0  # falls in the deviance; a step has had its pick of places
 _FEW_CYCLES = 9
-_TIED = 4  # decimals to which scores are compared: of terms that say the same, the first in Basis.order is taken
+TIED = 4  # decimals to which scores are compared: of terms that say the same, the first in Basis.order is taken
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,8 @@ class Search:
         if (found := self.catalogues.get(n := fit.sample.n)) is None or not found.is_complete:
             cores = [key.variables for key in fit.terms if key.variables[0] not in self.nuisance]
             variables, paired = self.candidates + self.nuisance, len(self.candidates)
-            found = self.catalogues[n] = Catalogue.of(fit.sample.basis, variables, _SCANNED_CELLS / n, cores, paired)
+            budget = _SCANNED_CELLS / n
+            found = self.catalogues[n] = Catalogue.of(fit.sample.basis, variables, budget, 8 * budget, cores, paired)
         return found
 
     def branch(self) -> "Search":
@@ -96,7 +97,7 @@ def promising(
 ) -> Iterator[Term]:
     """The catalogue's terms in the order of their net surprise, at the resolution to test them."""
     passing = np.flatnonzero(surprises > -np.inf)
-    for t in passing[np.argsort(-surprises[passing].round(_TIED), kind="stable")].tolist():
+    for t in passing[np.argsort(-surprises[passing].round(TIED), kind="stable")].tolist():
         if (key := catalogue.key(t)) not in skipped:
             least = {1: LEAST_CURVE, 2: 1}.get(len(key.variables), 0)
             term = term_of(fit.sample.basis, key, max(int(resolutions[t]), least))
@@ -158,7 +159,7 @@ def _detail_terms(search: Search, fit: Fit) -> list[Term]:
     residuals = scanned.residual[None] / np.sqrt(scanned.scale)
     found = details(fit.sample, search.candidates + search.nuisance, residuals, resolved)
     shortfalls = {key: prices.of(key) - surprise for _, key, surprise in found if key not in skipped}
-    ranked = sorted((key for key in shortfalls if shortfalls[key] < _SHORTFALL), key=lambda key: round(shortfalls[key], _TIED))
+    ranked = sorted((key for key in shortfalls if shortfalls[key] < _SHORTFALL), key=lambda key: round(shortfalls[key], TIED))
     return [term for key in ranked[:12] if (term := detail_term(fit.sample.basis, key)).columns]
 
 

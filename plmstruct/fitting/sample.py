@@ -1,13 +1,12 @@
 """A weighted least-squares problem, read a block of rows at a time. No matrix of all rows by all columns is built."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from plmstruct.arrays import Floats, Ints, Rows
+from plmstruct.arrays import Floats, Ints
 from plmstruct.basis.functions import Basis, Column, as_array
 from plmstruct.data.design import Design
 from plmstruct.fitting.absorb import Absorber
@@ -76,11 +75,6 @@ class Sample:
         return Sample(
             self.design.take(rows), self.basis, self.response[rows], self.roots[rows] ** 2, self.centre, self.unit
         )
-
-    def plain(self, rows: Ints) -> "Sample":
-        """These rows, with no effects absorbed."""
-        design = replace(self.design, absorb=())
-        return Sample(design.take(rows), self.basis, self.response[rows], self.roots[rows] ** 2)
 
     @cached_property
     def mean_weight(self) -> float:
@@ -200,7 +194,7 @@ class Sample:
         order = np.array([0, *(places[column] for column in columns)])
         return known.take(order, axis=0).take(order, axis=1)
 
-    def combiner(self, columns: Sequence[Column], coefficients: Floats) -> Callable[[Rows], Floats]:
+    def combiner(self, columns: Sequence[Column], coefficients: Floats) -> Callable[[slice], Floats]:
         """A function from some rows to ``coefficients @ columns`` on them."""
         (dummies, codes), (levels, dense) = self._large_factor, self._levels_of(columns)
         read, on_dense = self.reader(dense), coefficients[..., levels == 0] if levels.any() else coefficients
@@ -210,12 +204,9 @@ class Sample:
         table[..., levels[levels > 0]] = coefficients[..., levels > 0]
         return lambda rows: on_dense @ read(rows) + table[..., codes[rows]] * self.roots[rows]
 
-    def combine(self, columns: Sequence[Column], coefficients: Floats, rows: Ints | None = None) -> Floats:
-        """``coefficients @ columns``, with a last axis of all the rows, or of these."""
-        combined, shape = self.combiner(columns, coefficients), coefficients.shape[:-1]
-        if rows is None:
-            return by_rows(shape, self.n, len(columns), combined)
-        return by_rows(shape, len(rows), len(columns), lambda block: combined(rows[block]))
+    def combine(self, columns: Sequence[Column], coefficients: Floats) -> Floats:
+        """``coefficients @ columns``, with a last axis of rows."""
+        return by_rows(coefficients.shape[:-1], self.n, len(columns), self.combiner(columns, coefficients))
 
     def squared_lengths(self, columns: Sequence[Column], root: Floats) -> Floats:
         """Of ``root @ columns`` in each row."""

@@ -37,22 +37,19 @@ class Study:
     observed_information: bool = False  # whether the model's rows are weighted by it, as a sandwich needs
 
     @cached_property
-    def _selection(self) -> tuple[Controls, Adjustment]:
-        if self.double_selection:
-            return find_controls(self.model)
-        return Controls(), Adjustment.of(self.model, self.model.fit, {})  # the plain refit is the penalised fit itself
-
-    @property
     def controls(self) -> Controls:
-        return self._selection[0]
+        return find_controls(self.model) if self.double_selection else Controls()
+
+    @cached_property
+    def _adjustment(self) -> Adjustment:
+        base = self.model.loose if self.double_selection else self.model.fit  # the plain refit is the penalised fit
+        return Adjustment.of(self.model, base, self.controls.variances)
 
     def estimate(
         self, targets: Targets, fit: Fit | None = None, loose: Fit | None = None, prior: Fit | None = None
     ) -> Estimates:
         """By default on the model's own fit, with undersmoothed weights."""
-        adjustment = self._selection[1]
-        if loose is not None and loose is not adjustment.base:
-            adjustment = Adjustment.of(self.model, loose, self.controls.variances)
+        adjustment = self._adjustment if loose is None else Adjustment.of(self.model, loose, self.controls.variances)
         found = estimate(fit or self.model.fit, adjustment, targets, prior)
         return self.instrumented.allowing_for_slope(found) if self.instrumented and found.labels else found
 
