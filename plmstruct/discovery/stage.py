@@ -11,9 +11,9 @@ from plmstruct.data.relations import Relations, find_relations
 from plmstruct.data.sampling import subsample
 from plmstruct.discovery.confirm import Finding, Rival, confirm
 from plmstruct.discovery.direct import fit_support, select_entries
-from plmstruct.discovery.far_values import lie_on_the_line
+from plmstruct.discovery.far_values import lie_on_the_line, with_whole_lines
 from plmstruct.discovery.index import add_indices, turn_indices
-from plmstruct.discovery.roles import Options, derived_variables, fixed_columns, present_variables
+from plmstruct.discovery.roles import Options, derived_variables, present_variables
 from plmstruct.discovery.search import Search, extend, with_steps_placed
 from plmstruct.discovery.small_effects import drop_small_effects
 from plmstruct.discovery.start import linear_fit, tame_rows
@@ -137,9 +137,9 @@ def discover(
         fit = fit.on(plain)  # the search had its own weights, or fewer rows
     fit, dropped = drop_small_effects(fit, options.min_effect, answer.nonlinear, options.forced)
     nonlinear = frozenset(answer.nonlinear - dropped.keys())
-    far = [v for v in regressors if basis.margins[v].far_rows and v not in nonlinear | options.held]
+    far = [v for v in regressors if basis.margins[v].far_rows and v not in options.held]
     whole = options.held | {v for v in far if lie_on_the_line(fit, v)}
-    fit = replace(fit, fixed=fixed_columns(basis, regressors, whole))
+    fit = with_whole_lines(fit, regressors, whole, nonlinear)
     fit, converged = family.settle(refine(family, fit, with_headroom(fit), _FINAL_STEPS, calibrate=True), EXACTLY)
 
     reasons = dict.fromkeys(regressors, "test" if options.method == "adaptive" else "path")

@@ -111,8 +111,8 @@ def _adjustment_note(analysis: Analysis) -> str:
     if selected := [term_name(model, key) for key in controls.selected if key not in model.fit.terms]:
         parts.append(f"terms that predict a variable (see .controls): {listing(selected, 5)}")
     if len(parts) > 1:
-        parts[-1] = f"and for {parts[-1]}"
-    note = f"Every estimate is adjusted for {', '.join(parts)}."
+        parts[-1] = f"and {parts[-1]}"
+    note = f"Every estimate is adjusted for {(', ' if len(parts) > 2 else ' ').join(parts)}."
     if controls.variances and len(model.verdict.options.held) > 1:
         note += " Variables that are held linear supply no such controls for one another."
     return note
@@ -122,7 +122,7 @@ def estimate_notes(analysis: Analysis) -> Iterator[str]:
     if analysis.nonlinear_slopes.labels:
         yield (
             "A nonlinear variable's slope is that of the model in which it is linear: a weighted mean of its slopes. "
-            "straight: the share of its effect that this line carries. Where that is low, read the plot instead."
+            "straight: the share of its effect that this line carries. Where that is low, read its plot too."
         )
     yield _adjustment_note(analysis)
     yield from analysis.notes

@@ -76,6 +76,8 @@ def _estimates(
     if "straight" in table:
         header.append("straight")
         rows = [[*row, f"{share:.2f}"] for row, share in zip(rows, table.straight)]
+        for row in () if ratio else (header, *rows):  # t makes room for it
+            del row[3]
     return [Table(title, header, rows, "l".ljust(len(header), "r"), footer)]
 
 
