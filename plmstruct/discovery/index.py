@@ -157,7 +157,7 @@ def _best_ridge(search: Search, fit: Fit, variables: list[int]) -> tuple[_Ridge 
     sample, rng = fit.sample, np.random.default_rng(search.seed)
     null = fit.without(_web(fit)) if _web(fit) else fit
     points = sample.basis.evaluate(sample.design.values, as_array([sample.basis.lines(v)[0] for v in variables]))
-    rows, y = shuffled(sample.design, rng)[: _ROWS * min(max(len(variables), 6), 25)], null.residual
+    rows, y = shuffled(sample.design)[: _ROWS * min(max(len(variables), 6), 25)], null.residual
     found = learn_directions(points[:, rows], (y / sample.roots)[rows], sample.roots[rows] ** 2, rng)
     if found is None:
         return None, []

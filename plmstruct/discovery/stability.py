@@ -24,7 +24,7 @@ def _on_half(design: Design, options: Options, draw: int) -> tuple[Mask, Mask] |
     """Which variables are nonlinear, and which vary, in one half of the clusters; ``None`` if it cannot be fitted."""
     rng = np.random.default_rng([options.seed, draw])
     units = design.clusters[0] if design.clusters else np.arange(design.n)
-    half = design.take(np.flatnonzero(np.isin(units, shuffled(design, rng, units)[: units.max() // 2 + 1])))
+    half = design.take(np.flatnonzero(np.isin(units, rng.permutation(shuffled(design, units))[: units.max() // 2 + 1])))
     if half.n < limits.MIN_ROWS or np.ptp(half.y) == 0 or any(codes.max() == 0 for codes in half.clusters):
         return None
     try:

@@ -86,7 +86,7 @@ class Model:
 
     @cached_property
     def shuffled_rows(self) -> Ints:
-        return shuffled(self.design, np.random.default_rng(0))
+        return shuffled(self.design)
 
     def own_columns(self, v: int, followers: bool = True) -> Ints:
         """The positions of the columns that change when the variable is set."""
