@@ -109,9 +109,7 @@ def harmless_changes(_=0):
     ratios = found.pop("ratio")
     rows = [[name, f"{(moves > 0.01).mean():.1%}", f"{(moves > 1).mean():.1%}"] for name, moves in found.items()]
     print_table([f"Of {len(found)} tables", "A slope moves by 0.01 errors", "By a whole error"], rows)
-    print(
-        f"Errors over those of least squares: median {ratios.median():.2f}, geometric mean {np.exp(np.log(ratios).mean()):.2f}"
-    )
+    print(f"Errors over those of least squares: median {ratios.median():.2f}")
 
 
 if __name__ == "__main__":

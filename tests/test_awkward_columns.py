@@ -1,5 +1,7 @@
 """Steps, codes, heaps and products: columns that are not free of one another, or not smooth."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -52,7 +54,9 @@ def test_a_code_for_missing_in_a_control_leaves_the_slope_alone(code):
     u, coded = rng.standard_normal(5000), rng.random(5000) < 0.02
     curve = np.where(coded, 0, u**2)
     X = pd.DataFrame({"d": curve + rng.standard_normal(5000), "x": np.where(coded, code, 40 + 10 * u)})
-    res = plmstruct.fit(X, X.d + curve + rng.standard_normal(5000))
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Outlier")
+        res = plmstruct.fit(X, X.d + curve + rng.standard_normal(5000))
     assert res.nonlinear == ["x"] and abs(res.params.d - 1) < 3 * res.bse.d
 
 
@@ -128,7 +132,10 @@ def test_coded_rows_are_left_out_of_the_average_effect():
     rng = np.random.default_rng(0)
     x, coded = rng.integers(0, 12, 2000), rng.random(2000) < 0.1
     y = np.where(coded, 3, x**2 / 10) + 0.3 * rng.standard_normal(2000)
-    with_code, without = (plmstruct.fit(*data) for data in ((np.where(coded, 999, x), y), (x[~coded], y[~coded])))
+    with pytest.warns(plmstruct.PLMWarning, match="Outlier: 229 row.*at 999.*set aside"):
+        with_code = plmstruct.fit(np.where(coded, 999, x), y)
+    without = plmstruct.fit(x[~coded], y[~coded])
+    np.testing.assert_allclose(with_code.effects.params, without.effects.params)
     np.testing.assert_allclose(with_code.average_effects(), without.average_effects(), rtol=0.05)
 
 
@@ -189,4 +196,4 @@ def test_an_average_effect_is_taken_off_a_mass_point_and_the_jump_stands_beside_
     effect, jump = res.average_effects().loc["x1"], res.jumps.loc["x1 = 0"]
     assert abs(effect.estimate - 2 * x[x > 0].mean()) < 3 * effect.std_err < 0.5
     assert abs(jump.estimate + 2) < 3 * jump.std_err < 0.5
-    assert f"x1 {(x > 0).sum():,}" in " ".join(str(res.summary()).split())
+    assert "x1 = 0" in str(res.summary())

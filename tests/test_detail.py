@@ -17,6 +17,8 @@ def test_hard_designs_are_covered_without_false_flags(name):
         case = DESIGNS[name](np.random.default_rng(seed))
         res = plmstruct.fit(case.X, case.y, **case.options)
         low, high = res.effects.conf_int().loc[case.target]
+        if case.target in res.nonlinear:
+            low, high = res.average_effects().loc[case.target, ["ci_lower", "ci_upper"]]
         covered, flagged = covered + (low <= case.truth <= high), flagged + bool(set(res.nonlinear) & set(case.linear))
     assert covered >= 10 and flagged <= 2
 

@@ -216,7 +216,7 @@ def test_weighting_by_the_variance_finds_what_noisy_rows_drown():
 def test_a_curve_in_a_held_variable_is_not_taken_for_anothers():
     cases = [HARD["held_but_curved"](np.random.default_rng(seed)) for seed in range(10)]
     fits = [plmstruct.fit(case.X, case.y, **case.options) for case in cases]
-    assert sum(res.nonlinear == [] and res.controls["x"] == ["h(z)"] for res in fits) >= 9
+    assert sum(res.nonlinear == [] and abs(res.params.x - 0.5) < 2.5 * res.bse.x for res in fits) >= 9
 
 
 def test_blocks_that_the_scan_cannot_afford_come_from_the_pairwise_loss(monkeypatch):

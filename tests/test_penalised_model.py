@@ -98,7 +98,7 @@ def test_forward_selection_takes_columns_as_repeated_least_squares_would(seed):
     rng = np.random.default_rng(seed)
     Z = rng.standard_normal((100, 8)) + rng.standard_normal((100, 1))
     y, chosen = Z[:, :3] @ [1, -1, 0.7] + 0.5 * rng.standard_normal(100), []
-    arguments = np.full(8, 1e-9), np.arange(9), np.full(8, 1e-9), 3, 0.0, np.zeros(8, dtype=np.int64)
+    arguments = np.full(8, 1e-9), np.arange(9), np.full(8, 1e-9), 3, np.zeros(8, dtype=np.int64)
     for _ in range(3):
         left = [j for j in range(8) if j not in chosen]
         chosen.append(min(left, key=lambda j: np.linalg.lstsq(Z[:, [*chosen, j]], y)[1][0]))
@@ -116,7 +116,10 @@ def test_forward_selection_takes_columns_as_repeated_least_squares_would(seed):
     ],
 )
 def test_far_values(values, bulk):
-    assert bulk_of(np.array(values, dtype=float)) == bulk
+    counts = np.ones(len(values))
+    counts[slice(*bulk)] = 20
+    assert bulk_of(np.array(values, dtype=float), counts) == bulk
+    assert bulk_of(np.array(values, dtype=float), np.where(counts == 1, 100, 20)) == (0, len(values))
 
 
 def test_resolution_grows_with_what_the_data_show():

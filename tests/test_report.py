@@ -20,7 +20,7 @@ def awkward():
 def test_text_summary(curved, awkward):
     text = str(plmstruct.fit(*curved).summary())
     assert "Model: y ~ a + c + h(b)" in text
-    assert text.index("Structure") < text.index("Linear coefficients") < text.index("Average effects")
+    assert text.index("Structure") < text.index("Linear coefficients") < text.index("Slopes of nonlinear")
     assert max(map(len, str(awkward.summary()).splitlines())) <= 80
 
 

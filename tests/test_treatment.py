@@ -120,12 +120,38 @@ def test_a_treatment_that_is_set_by_the_controls_has_no_ate_or_att(rule):
     assert res.treatment_effects().estimate[["ATE", "ATT"]].isna().all() and "cannot" in str(res.summary())
 
 
-def test_the_default_average_is_over_the_overlap():
+def test_naming_the_treatment_does_not_change_its_slope():
     data = study(odds=3, varies=1)
     data = with_treatment(data, data.draw < expit(3 * data.a - 5))
-    res = plmstruct.fit_formula("y ~ d + a + b", data)
-    assert res.average_effects().estimate["d"] == pytest.approx(fit(data).params["d"], abs=0.4)
-    assert "do not overlap" in " ".join(str(res.summary()).split())
+    res = plmstruct.fit_formula("y ~ d + a + b + c", data)
+    assert res.effects.params["d"] == pytest.approx(fit(data).params["d"], abs=0.1 * res.effects.bse["d"])
+
+
+@pytest.mark.filterwarnings("ignore::plmstruct.PLMWarning")
+def test_recoding_a_control_or_a_new_seed_leaves_the_att():
+    men = wooldridge.data("jtrain3")
+    X = men[["train", "age", "educ", "black", "hisp", "married", "re74", "re75"]]
+    recoded = X.assign(married=1 - X.married).iloc[:, ::-1]
+    first, second = (
+        plmstruct.fit(table, men.re78, treatment="train", seed=seed).treatment_effects().loc["ATT"]
+        for seed, table in enumerate([X, recoded])
+    )
+    np.testing.assert_allclose(first, second, rtol=1e-3)
+    assert abs(first.estimate - 1.794) < 0.9
+
+
+def test_many_faint_curves_bias_neither_the_ate_nor_an_instrumented_slope():
+    errors = []
+    for rng in map(np.random.default_rng, range(6)):
+        Z = pd.DataFrame(rng.normal(size=(600, 15))).add_prefix("z")
+        pattern = 0.1 * (Z**2 - 1).sum(axis=1)
+        d = 1.0 * (rng.random(600) < expit(2 * pattern))
+        ate = plmstruct.fit(Z.assign(d=d), d + pattern + rng.normal(size=600), treatment="d").treatment_effects()
+        instrument, shock = pattern + rng.normal(size=600), rng.normal(size=600)
+        dose = instrument + shock
+        res = plmstruct.fit(Z.assign(d=dose), dose + pattern + shock, treatment="d", instruments=instrument)
+        errors.append([ate.estimate["ATE"] - 1, res.params["d"] - 1])
+    assert (np.abs(np.mean(errors, axis=0)) < [0.12, 0.06]).all()
 
 
 def test_treatment_effects_need_two_values():

@@ -156,7 +156,8 @@ class Margin:
         if min(below, above) > _SKEWED * max(below, above) or self.mass_points or self.support is not None:
             return 0.0
         end, knot = (-below, 0) if below < above else (above, layout.KNOT_COUNT - 1)
-        return float(end + (end - self.shape[layout.KNOTS + knot]) / 2)
+        beyond = max(abs(end - self.shape[layout.KNOTS + knot]) / 2, _NARROWEST)
+        return float(end + np.copysign(beyond, end))
 
     def analytic(self) -> "Margin":
         """With a line or a logarithm for its warp. The rank's slight ripples would swamp a second derivative."""

@@ -23,7 +23,7 @@ def _draws(design: Design) -> Floats:
         shares = (x.max() - x if correlation < 0 else x - x.min()) / (float(np.ptp(x)) or 1.0)
         hashes += pd.util.hash_array(shares.astype(np.float32))  # single precision hides the rounding of other units
         keys += abs(correlation) * shares
-    # Rows that hold the same values, in whichever columns, share a hash. They are spread out in the order of their keys.
+    # Rows that hold the same values, in whichever columns, share a hash. They are spread out by their keys.
     order = np.argsort(keys)
     copy = np.empty(design.n)
     copy[order] = pd.Series(order).groupby(hashes[order], sort=False).cumcount()

@@ -210,7 +210,10 @@ def confirm(search: Search, fit: Fit) -> Finding:
             if others and tests[v].p_value <= ENTRY:
                 finding.rivals.extend(_rivals(v, tests[v], others, errors, search.evidence))
 
-    while left and tests[weakest := max(sorted(left, key=basis.order.index), key=lambda v: tests[v].p_value)].p_value > _SURE:
+    while left:
+        weakest = max(sorted(left, key=basis.order.index), key=lambda v: tests[v].p_value)
+        if tests[weakest].p_value <= _SURE:
+            break
         record(weakest)
         bound, left = min(bound, tests[weakest].p_value), left - {weakest}
         gone = [key for key in model.terms if weakest in key.variables and key.kind != "index"]

@@ -21,7 +21,6 @@ from plmstruct.fitting.sample import sum_over_rows
 from plmstruct.kernels.gram import whitener_of
 
 _NEW = 1e-6  # share of a column's sum of squares that a fit must leave for it to be tested
-_RIDGE = 1e-8  # a share too; without it, rounding would decide the rank of nearly collinear columns
 _PLAIN = 1e-20  # a p-value that no price can undo
 _MOST_CELLS = 16_000_000
 
@@ -41,9 +40,8 @@ class Remainder:
     def of(cls, fit: Fit, columns: list[Column]) -> "Remainder":
         gram, width = fit.sample.gram(fit.columns + columns), len(fit.columns) + 1
         overlap, own = fit.root @ gram[1:width, width:], gram[width:, width:]
-        squares = fit.sample.squares(columns, own.diagonal())
-        left = own - overlap.T @ overlap + np.diag(_RIDGE * squares)
-        return cls(fit, columns, overlap, left, gram[0, width:] - fit.effects @ overlap, _NEW * squares)
+        floor = _NEW * fit.sample.squares(columns, own.diagonal())
+        return cls(fit, columns, overlap, own - overlap.T @ overlap, gram[0, width:] - fit.effects @ overlap, floor)
 
     def whitener(self, at: Ints) -> Floats:
         return whitener_of(self.gram.take(at, axis=0).take(at, axis=1), self.floor[at])

@@ -45,7 +45,7 @@ def derived_variables(basis: Basis, relations: Relations, options: Options) -> d
 
 
 def _shares_in_sums(design: Design, basis: Basis, variables: list[int]) -> dict[int, float]:
-    """Each line's squared coefficient in the exact linear relations among the standardised lines; 0 if it is in none."""
+    """Each line's squared coefficient in the exact linear relations among the standardised lines, or 0."""
     columns = as_array([CONSTANT, *(basis.lines(v, whole=True)[0] for v in variables)])
 
     def products(rows: slice) -> Floats:
@@ -66,7 +66,9 @@ def present_variables(design: Design, basis: Basis, options: Options) -> list[in
     that sets it. The treatment is first. Held variables are last, in the user's order, as in an ordinary regression.
     """
     free = [v for v in basis.order if v not in options.held | options.omitted]
-    shares = _shares_in_sums(design, basis, [v for v in free if not basis.has_levels(v) and basis.margins[v].distinct > 1])
+    shares = _shares_in_sums(
+        design, basis, [v for v in free if not basis.has_levels(v) and basis.margins[v].distinct > 1]
+    )
     order = sorted(free, key=lambda v: shares.get(v, -1.0)) + sorted(options.held - options.omitted)
     return sorted(order, key=lambda v: v != options.treatment)
 

@@ -159,7 +159,9 @@ def _detail_terms(search: Search, fit: Fit) -> list[Term]:
     residuals = scanned.residual[None] / np.sqrt(scanned.scale)
     found = details(fit.sample, search.candidates + search.nuisance, residuals, resolved)
     shortfalls = {key: prices.of(key) - surprise for _, key, surprise in found if key not in skipped}
-    ranked = sorted((key for key in shortfalls if shortfalls[key] < _SHORTFALL), key=lambda key: round(shortfalls[key], TIED))
+    ranked = sorted(
+        (key for key in shortfalls if shortfalls[key] < _SHORTFALL), key=lambda key: round(shortfalls[key], TIED)
+    )
     return [term for key in ranked[:12] if (term := detail_term(fit.sample.basis, key)).columns]
 
 
@@ -184,7 +186,8 @@ def _entrants(search: Search, fit: Fit, terms: list[Term], prices: Prices) -> tu
     starts, by_column = run_prices(terms, map(max, costs, least))
     total, room = fit.scale * fit.reml_df, int(max(fit.df / 2, min(fit.df - 3, 4), 0))
     taken = np.zeros(len(terms), dtype=np.int64)
-    order = forward_select(rest.gram, rest.scores, total, fit.reml_df, rest.floor, starts, by_column, room, taken)
+    gram = rest.gram + np.diag(rest.floor / 100)  # or rounding would decide the rank of nearly collinear columns
+    order = forward_select(gram, rest.scores, total, fit.reml_df, rest.floor, starts, by_column, room, taken)
     if not len(order):
         return [], False
     scores = rest.in_turn([(starts[t], [end for end in terms[t].ends if end <= taken[t]]) for t in order])

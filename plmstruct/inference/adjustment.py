@@ -1,33 +1,45 @@
 """A fit with controls added, from which each variable's own estimates leave some columns out.
 
-With A = (G + 1/D)^-1 = R'R, leaving out the columns S gives the inverse R'(I - QQ')R, where Q is an orthonormal basis of
-R[:, S]. So every estimate shares one Gram matrix and one factorisation.
+With A = (G + 1/D)^-1 = R'R, leaving out the columns S gives the inverse R'(I - QQ')R, where Q is an orthonormal basis
+of R[:, S]. So every estimate shares one Gram matrix and one factorisation.
 """
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 
 from plmstruct.arrays import Floats, Ints
-from plmstruct.basis.functions import Column, as_array
+from plmstruct.basis.functions import as_array
 from plmstruct.basis.terms import Key, Term
 from plmstruct.fitting.reml import Fit
 from plmstruct.inference.model import Model
+from plmstruct.inference.standing import Variances
 
 _CONTROLS = Key("controls", ())
 
 
-def with_controls(fit: Fit, controls: Mapping[Column, float]) -> Fit:
-    """The fit with these columns after its own. Their prior variances are for a row of average weight."""
-    if not controls:
+def with_controls(fit: Fit, standing: Variances, selected: Variances) -> Fit:
+    """The fit with these columns after its own. A column that is in both gets the sum of its variances.
+
+    They form one term, in which each group has a factor of its own, set for a row of average weight.
+    """
+    if not (columns := list(standing | selected)):
         return fit
-    priors = np.zeros((3, len(controls)))
-    priors[0] = list(controls.values())
-    term = Term(_CONTROLS, list(controls), priors, [len(controls)], [])
+    priors = np.array([[group.get(column, 0.0) for column in columns] for group in (standing, selected, {})])
+    term = Term(_CONTROLS, columns, priors, [len(columns)], [])
     variances = fit.variances | {_CONTROLS: np.full(3, 1 / fit.sample.mean_weight)}
     return fit.refit([*fit.terms.values(), term], 0, variances)
+
+
+@dataclass(frozen=True)
+class Controls:
+    """The columns outside the model that estimates are adjusted for, with their prior variances."""
+
+    standing: Variances = field(default_factory=dict)
+    kinds: list[str] = field(default_factory=list)  # of standing control, as far as the rows allow them
+    selected: Variances = field(default_factory=dict)
+    terms: list[Key] = field(default_factory=list)  # that the selected columns belong to
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,8 +49,8 @@ class Adjustment:
     fit: Fit  # that, with the controls
 
     @classmethod
-    def of(cls, model: Model, base: Fit, controls: Mapping[Column, float]) -> "Adjustment":
-        return cls(model, base, with_controls(base, controls))
+    def of(cls, model: Model, base: Fit, controls: Controls) -> "Adjustment":
+        return cls(model, base, with_controls(base, controls.standing, controls.selected))
 
     @cached_property
     def _columns(self) -> Ints:

@@ -7,8 +7,9 @@ for serves all the others too.
 
 import itertools
 import math
+from collections import ChainMap
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -23,28 +24,19 @@ from plmstruct.discovery.search import TIED, promising, run_prices
 from plmstruct.discovery.shares import Prices
 from plmstruct.fitting.dependence import repeats
 from plmstruct.fitting.reml import Fit
-from plmstruct.inference.adjustment import Adjustment
+from plmstruct.inference.adjustment import Adjustment, Controls
 from plmstruct.inference.model import Model, Slope
-from plmstruct.inference.standing import Variances, standing_controls
+from plmstruct.inference.standing import standing_controls
 from plmstruct.kernels.gram import forward_select
 
 _LEVEL = 0.5  # the adjusted p-value at which a control is taken, shared among the slopes
 _LEAST_SHARE = 0.003  # of the weights' sum of squares, that a control must explain
 _SHARE_FOR_A_COLUMN = 0.0005  # and this much more for each of its columns
 _SEARCHED_ROWS = 10_000  # they show a control with the least share at six standard errors, so more would add little
-_VARIANCE = 0.2  # the prior variance of a selected control's columns, over that of the error
+_VARIANCE = 0.1  # the prior variance of a selected control's columns, over that of the error
 _BATCH = 3  # terms that are tested for a slope in one round
 _HIGHER_ORDERS = 200  # products of three or more are all scanned if they are this few, and else as extensions
 _SCANNED_COLUMNS = 20_000  # of one order; with more, its products are scanned in their plainer forms
-
-
-@dataclass(frozen=True)
-class Controls:
-    """The columns outside the model that estimates are adjusted for."""
-
-    variances: Variances = field(default_factory=dict)  # of their priors
-    standing: list[str] = field(default_factory=list)  # the kinds of standing control that the rows allow
-    selected: list[Key] = field(default_factory=list)
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,13 +130,18 @@ class _Selection:
         counts = np.zeros(len(terms), dtype=np.int64)
         forward_select(gram, scores, 1.0, df, rest.floor[at], starts, prices, int(df / 4), counts)
 
-        passed = {term.key: term.columns[:count] for term, count in zip(terms, counts) if self._is_new(term.key, count)}
+        passed = {
+            term.key: term.columns[:count]
+            for term, count in zip(terms, counts.tolist())
+            if self._is_new(term.key, count)
+        }
         self.taken |= passed
         if not passed:
             self.failed[own.slope].update((term.key, term.resolution) for term in terms)
 
-    def with_taken(self, variances: Variances) -> Variances:
-        return variances | dict.fromkeys(itertools.chain(*self.taken.values()), _VARIANCE)
+    def added_to(self, controls: Controls) -> Controls:
+        selected = dict.fromkeys(itertools.chain(*self.taken.values()), _VARIANCE)
+        return replace(controls, selected=selected, terms=list(self.taken))
 
 
 def _on_searched_rows(fit: Fit) -> Fit:
@@ -156,17 +153,17 @@ def find_controls(model: Model) -> Controls:
     sources = model.control_sources
     slopes = [slope for slope in model.slopes if not model.barred(slope.variable).issuperset(sources)]
     slopes.sort(key=lambda slope: model.verdict.order.index(slope.variable))
-    standing = standing_controls(model.design, model.basis, sources if slopes else [], model.omitted_controls)
-    kinds = [kind for kind, columns in standing.items() if columns]
-    variances = {column: variance for columns in standing.values() for column, variance in columns.items()}
+    by_kind = standing_controls(model.design, model.basis, sources if slopes else [], model.omitted_controls)
+    standing = dict(ChainMap(*by_kind.values()))
+    standing |= {column: 1.0 for v in model.verdict.whole for column in model.basis.far_levels(v) if slopes}
+    controls = Controls(standing, [kind for kind, columns in by_kind.items() if columns])
     if not slopes:
-        return Controls(variances, kinds)
-    variances |= {column: 1.0 for v in model.verdict.whole for column in model.basis.far_levels(v)}
+        return controls
 
     base = _on_searched_rows(model.loose)
     selection = _Selection(model, slopes)
     while slopes:
-        adjustment = Adjustment.of(model, base, selection.with_taken(variances))
+        adjustment = Adjustment.of(model, base, selection.added_to(controls))
         weights = list(_weights_of(adjustment, slopes))
         proposals = selection.proposals(adjustment.fit, weights) if weights else {}
         columns = dict.fromkeys(column for terms in proposals.values() for term in terms for column in term.columns)
@@ -174,4 +171,4 @@ def find_controls(model: Model) -> Controls:
         for own, terms in proposals.items():
             selection.test(rest, own, terms)
         slopes = [own.slope for own in proposals]
-    return Controls(selection.with_taken(variances), kinds, list(selection.taken))
+    return selection.added_to(controls)

@@ -15,7 +15,7 @@ from plmstruct.fitting.sample import sum_over_rows
 from plmstruct.inference.model import Model, Slope
 from plmstruct.inference.targets import Targets
 
-SPAN = 0.1  # on each side of a row's value, in an average effect; in interquartile ranges
+_SPAN = 0.1  # on each side of a row's value, in an average effect; in interquartile ranges
 
 Groups = Sequence[tuple[Any, Mask]]
 
@@ -43,7 +43,7 @@ def columns_except(model: Model, v: int, kinds: Collection[str]) -> Ints:
 
 
 def neighbours(margin: Margin, x: Floats, reach: float) -> tuple[Floats, Floats]:
-    """The values between which a difference is taken: ``reach`` to either side, and on to one that the variable can take."""
+    """The ends of a difference: ``reach`` to either side, and on to a value that the variable can take."""
     x = x.clip(margin.low, margin.high)
     if (support := margin.support) is not None:
         below = np.searchsorted(support, x - reach, "right") - 1
@@ -115,7 +115,7 @@ def contrasts(model: Model, v: int) -> Iterator[Contrast]:
             yield level_contrast(model, v, level, rows)
         return
     points = [key.at for key in model.fit.terms if key == Key("point", (v,), key.at)]
-    low, high = neighbours(margin, x, SPAN * margin.spread)
+    low, high = neighbours(margin, x, _SPAN * margin.spread)
     yield Contrast(v, columns_except(model, v, ("point", "heaps")), low, high, high - low, rows & ~np.isin(x, points))
 
 

@@ -1,7 +1,7 @@
 """The standing controls: a curve of every variable and the product of every pair, which no test decides.
 
-Many confounders that are each too faint to select add up. So these columns are always adjusted for, under a fixed prior.
-Variances are in units of the error's. Each kind of column shares one total, which bounds the rows that it can use up.
+Many confounders that are each too faint to select add up. So these columns are always adjusted for, under a fixed
+prior. Variances are in units of the error's. Each kind of column shares one total, which bounds the rows that it uses.
 """
 
 import itertools
@@ -14,8 +14,8 @@ from plmstruct.data.design import Design
 from plmstruct.fitting.dependence import repeats
 from plmstruct.fitting.resolution import LEAST_CURVE
 
-CURVES_VARIANCE = 0.3  # of all the variables' first bends together
-PAIRS_VARIANCE = 0.4  # of all the pairs together
+_CURVES_VARIANCE = 0.3  # of all the variables' first bends together
+_PAIRS_VARIANCE = 0.4  # of all the pairs together
 _SQUARE = 4.0  # times the variance of a first bend, since the square's column is half as large
 _NEGLIGIBLE_VARIANCE = 4e-4
 _NEGLIGIBLE_SIGNAL = 0.25  # a column's prior variance over the sampling variance of its coefficient
@@ -36,7 +36,7 @@ def _shrunk(variance: float, units: float, rows: int, share: float = 1.0) -> flo
 
 
 def _curves(basis: Basis, units: Mapping[int, float], rows: int) -> Variances:
-    """Of p variables, a column of degree d has the variance CURVES_VARIANCE (d / 2)^-2.5 / p."""
+    """Of p variables, a column of degree d has the variance 0.3 (d / 2)^-2.5 / p."""
     variances = {}
     for v in filter(basis.can_curve, units):
         term = term_of(basis, curve(v), LEAST_CURVE)
@@ -44,7 +44,7 @@ def _curves(basis: Basis, units: Mapping[int, float], rows: int) -> Variances:
         sizes[column_of(basis.square(v))] = _SQUARE
         sizes |= {column_of(basis.indicator(v, x, x)): _SQUARE for x in basis.margins[v].mass_points}
         for column, size in sizes.items():
-            variances[column] = _shrunk(size * CURVES_VARIANCE / len(units), units[v], rows)
+            variances[column] = _shrunk(size * _CURVES_VARIANCE / len(units), units[v], rows)
     return variances
 
 
@@ -56,8 +56,8 @@ def _factors_of_products(basis: Basis, v: int) -> list[tuple[int, float]]:
 
 
 def _pairs(basis: Basis, units: Mapping[int, float], rows: int) -> Variances:
-    """Of p variables, each pair has the variance PAIRS_VARIANCE / (p choose 2)."""
-    variance = PAIRS_VARIANCE / max(math.comb(len(units), 2), 1)
+    """Of p variables, each pair has the variance 0.4 / (p choose 2)."""
+    variance = _PAIRS_VARIANCE / max(math.comb(len(units), 2), 1)
     factors = {
         v: [
             (function, share)
@@ -93,7 +93,7 @@ def standing_controls(
     omitted = [v for v in omitted if basis.margins[v].distinct > 1]
     units = {v: design.n / repeats(design, design.values[v]) for v in (*variables, *omitted)}
     kinds = {
-        "lines": _lines(design, basis, omitted),
+        "lines": _lines(design, basis, omitted) if omitted else {},
         "curves": _curves(basis, units, design.n),
         "pairs": _pairs(basis, units, design.n),
     }

@@ -11,8 +11,8 @@ from plmstruct.arrays import Floats, Mask
 from plmstruct.basis.terms import Key
 from plmstruct.discovery.index import turned_loadings
 from plmstruct.fitting.reml import Fit
-from plmstruct.inference.adjustment import Adjustment
-from plmstruct.inference.controls import Controls, find_controls
+from plmstruct.inference.adjustment import Adjustment, Controls
+from plmstruct.inference.controls import find_controls
 from plmstruct.inference.effects import Groups, average_targets, jump_targets, slope_targets
 from plmstruct.inference.instruments import Instrumented
 from plmstruct.inference.model import Model
@@ -43,13 +43,13 @@ class Study:
     @cached_property
     def _adjustment(self) -> Adjustment:
         base = self.model.loose if self.double_selection else self.model.fit  # the plain refit is the penalised fit
-        return Adjustment.of(self.model, base, self.controls.variances)
+        return Adjustment.of(self.model, base, self.controls)
 
     def estimate(
         self, targets: Targets, fit: Fit | None = None, loose: Fit | None = None, prior: Fit | None = None
     ) -> Estimates:
         """By default on the model's own fit, with undersmoothed weights."""
-        adjustment = self._adjustment if loose is None else Adjustment.of(self.model, loose, self.controls.variances)
+        adjustment = self._adjustment if loose is None else Adjustment.of(self.model, loose, self.controls)
         found = estimate(fit or self.model.fit, adjustment, targets, prior)
         return self.instrumented.allowing_for_slope(found) if self.instrumented and found.labels else found
 
@@ -121,7 +121,7 @@ class Study:
 
     @cached_property
     def arms(self) -> Arms:
-        return Arms.of(self.model, self.controls.variances)
+        return Arms.of(self.model, self.controls)
 
     @cached_property
     def predictor(self) -> Predictor:

@@ -1,8 +1,10 @@
 """Every estimate is a target: a linear functional l of the fit, corrected by a weighted sum of the residuals.
 
-The weights w = X (G + 1/D)^-1 l reproduce the functional on the model's columns, as far as their penalties allow, and
-almost exactly on the target's controls. For a slope they are its variable's own residual.
-An estimate's influence values are its weights times the residuals.
+The weights w = X (G + 1/D)^-1 l reproduce the functional on the model's columns, and on the controls, as far as their
+penalties allow. An estimate's influence values are its weights times the residuals.
+
+For a slope, the variable's curves and interactions are left out of X. The weights are then its own residual, as in
+Robinson (1988), and what they meet of that curvature counts both in the estimate and in its residual.
 """
 
 from collections.abc import Callable, Sequence
@@ -116,7 +118,7 @@ def _curvature(fit: Fit, adjustment: Adjustment, owners: Ints) -> Floats:
 
 
 def estimate(fit: Fit, adjustment: Adjustment, targets: Targets, prior: Fit | None = None) -> Estimates:
-    """``adjustment`` is ``fit`` with the controls and the variances for the weights; ``prior`` has those for the bias."""
+    """``adjustment`` is ``fit`` with the controls and the weights' variances; ``prior`` has those for the bias."""
     sample, columns, penalties = fit.sample, adjustment.fit.columns, adjustment.fit.penalties
     width, direct = len(fit.columns), targets.start
     wanted = np.zeros((len(targets.labels), len(columns)))

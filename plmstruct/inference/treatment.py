@@ -4,17 +4,18 @@ The weights start as inverse propensities, and are then corrected to balance the
 lets the effect vary with every covariate, whether or not the search saw it vary.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from plmstruct.arrays import Floats, Mask
-from plmstruct.basis.functions import Column, as_array
+from plmstruct.basis.functions import as_array
 from plmstruct.basis.terms import product, term_of
 from plmstruct.fitting.families import EXACTLY
 from plmstruct.fitting.reml import Fit
 from plmstruct.fitting.resolution import refine
+from plmstruct.inference.adjustment import Controls
 from plmstruct.inference.effects import Groups, level_contrast, stack
 from plmstruct.inference.equations import built_from
 from plmstruct.inference.model import UNDERSMOOTHING, Model
@@ -22,7 +23,7 @@ from plmstruct.inference.propensity import propensity_of
 from plmstruct.inference.targets import Targets
 
 ESTIMANDS = ("ATE", "ATT", "ATO")
-MODIFIERS_VARIANCE = 1.0  # the least prior variance of all the treatment's interactions together, in the weights
+_MODIFIERS_VARIANCE = 1.0  # the least prior variance of all the treatment's interactions together, in the weights
 _THIN = 0.05  # an arm's propensity, over its median in that arm, below which a row has no counterpart there
 _HEAVIEST = 0.1  # share of an arm's starting weights that one row may have
 # Shares of an effect's population that have no counterpart in the other arm:
@@ -70,7 +71,7 @@ class Arms:
     loose: Fit
 
     @classmethod
-    def of(cls, model: Model, controls: Mapping[Column, float]) -> "Arms":
+    def of(cls, model: Model, controls: Controls) -> "Arms":
         design, v = model.design, model.verdict.options.treatment
         assert v is not None
         treated = design.values[v] > model.basis.margins[v].low
@@ -79,7 +80,7 @@ class Arms:
         fit = _without_frozen(model, v)
         fit = refine(model.family, fit, [term for term in (terms | fit.terms).values() if term.columns], 15)
         fit = model.family.settle(fit, EXACTLY)[0]
-        least = (0.0, MODIFIERS_VARIANCE * design.n / max(len(terms), 1), 0.0)
+        least = (0.0, _MODIFIERS_VARIANCE * design.n / max(len(terms), 1), 0.0)
         loose = fit.undersmoothed(UNDERSMOOTHING, dict.fromkeys(terms, least))
         return cls(treated, propensity_of(model, treated, controls), replace(model, fit=fit), loose)
 

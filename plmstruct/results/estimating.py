@@ -107,7 +107,7 @@ class Estimating:
     @serial_blas()
     def controls(self) -> dict[str, list[str]]:
         """For each variable, the selected terms that its estimates were adjusted for, beside the standing ones."""
-        model, selected = self._analysis.model, self._analysis.study.controls.selected
+        model, selected = self._analysis.model, self._analysis.study.controls.terms
         names = {key: term_name(model, key) for key in selected if key not in model.fit.terms}
         found = {}
         for v in sorted(model.verdict.nonlinear | {slope.variable for slope in model.slopes}):

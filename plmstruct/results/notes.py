@@ -107,13 +107,13 @@ def structure_notes(model: Model) -> Iterator[str]:
 
 def _adjustment_note(analysis: Analysis) -> str:
     model, controls = analysis.model, analysis.study.controls
-    parts = ["the model's other terms", *(_STANDING[kind] for kind in controls.standing)]
-    if selected := [term_name(model, key) for key in controls.selected if key not in model.fit.terms]:
+    parts = ["the model's other terms", *(_STANDING[kind] for kind in controls.kinds)]
+    if selected := [term_name(model, key) for key in controls.terms if key not in model.fit.terms]:
         parts.append(f"terms that predict a variable (see .controls): {listing(selected, 5)}")
     if len(parts) > 1:
         parts[-1] = f"and {parts[-1]}"
     note = f"Every estimate is adjusted for {(', ' if len(parts) > 2 else ' ').join(parts)}."
-    if controls.variances and len(model.verdict.options.held) > 1:
+    if controls.kinds and len(model.verdict.options.held) > 1:
         note += " Variables that are held linear supply no such controls for one another."
     return note
 
