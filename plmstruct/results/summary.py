@@ -171,7 +171,7 @@ def _treatment(analysis: Analysis, slopes: pd.DataFrame, alpha: float, ratio: st
     if model.verdict.options.omitted - {v}:
         notes.append(
             f"The model's controls were selected for predicting {model.source.response} or {short_label(name)}. Only "
-            "the treatment's intervals allow for that selection. With more controls than rows, they assume that few "
+            "the treatment's intervals allow for that selection. With as many controls as rows, they assume that few "
             "of the controls matter."
         )
     if v in model.verdict.nonlinear:
