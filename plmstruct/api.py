@@ -8,6 +8,7 @@ from typing import Any
 from plmstruct.data import tables
 from plmstruct.data.design import Design
 from plmstruct.data.reading import read_design
+from plmstruct.data.rows import RowOptions
 from plmstruct.discovery.roles import Options
 from plmstruct.discovery.stage import METHODS
 from plmstruct.errors import check_choice, check_count, check_number, listed, position_of, positions_of
@@ -116,22 +117,17 @@ def fit(
         rows, columns = tables.as_frame(X, "X").shape
         check_size(rows, columns, Tuning())
     family = Family.of(family)
-    rows_given = {
-        "weights": weights,
-        "groups": groups,
-        "absorb": absorb,
-        "time": time,
-        "offset": offset,
-        "instruments": instruments,
-    }
+    row_options = RowOptions(
+        weights=weights, groups=groups, absorb=absorb, time=time, offset=offset, instruments=instruments
+    )
     design, source = read_design(
         X,
         y,
+        row_options,
         categorical=categorical,
         missing=missing,
         family=family.name,
         many_controls=treatment is not None,
-        **rows_given,
     )
     options = _options(design, linear, nonlinear, treatment, family, alpha, min_effect, method, seed)
     return StructureResults(study_of(design, source, options, progress), progress)
@@ -169,23 +165,18 @@ def fit_formula(
     from plmstruct.data.formula import read_formula
 
     family = Family.of(family)
-    rows_given = {
-        "weights": weights,
-        "groups": groups,
-        "absorb": absorb,
-        "time": time,
-        "offset": offset,
-        "instruments": instruments,
-    }
+    row_options = RowOptions(
+        weights=weights, groups=groups, absorb=absorb, time=time, offset=offset, instruments=instruments
+    )
     design, source, held, spelled = read_formula(
         formula,
         data,
         callers_names(),
+        row_options,
         categorical=categorical,
         missing=missing,
         family=family.name,
         many_controls=treatment is not None,
-        **rows_given,
     )
     roles = spelled(linear) + held, spelled(nonlinear), spelled(treatment)
     options = _options(design, *roles, family, alpha, min_effect, method, seed)

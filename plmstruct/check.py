@@ -19,6 +19,7 @@ from plmstruct.basis.functions import Basis
 from plmstruct.data.columns import Variable, read_covariate
 from plmstruct.data.design import Design, Source
 from plmstruct.data.relations import Relations, find_relations
+from plmstruct.data.rows import RowOptions
 from plmstruct.discovery.evidence import Errors, Remainder
 from plmstruct.discovery.roles import Options
 from plmstruct.discovery.search import ENTRY
@@ -181,9 +182,15 @@ def check_formula(
     check_number(alpha, "alpha", 0, ENTRY)
     check_count(seed, "seed", 0)
     options = Options(alpha=float(alpha), seed=int(seed), family=Family.of(family), held_are_terms=True)
-    rows = {"weights": weights, "groups": groups, "absorb": absorb, "time": time, "offset": offset}
+    row_options = RowOptions(weights=weights, groups=groups, absorb=absorb, time=time, offset=offset)
     design, source, *_ = read_formula(
-        formula, data, callers_names(), categorical=categorical, missing=missing, family=options.family.name, **rows
+        formula,
+        data,
+        callers_names(),
+        row_options,
+        categorical=categorical,
+        missing=missing,
+        family=options.family.name,
     )
     with progress_bar(progress, "plmstruct: checking the formula"):
         return FormulaCheck(formula, design.n, options.alpha, _table(design, source, options))

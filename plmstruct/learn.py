@@ -7,6 +7,7 @@ import numpy as np
 
 from plmstruct.data.reading import read_design
 from plmstruct.data.relations import Relations
+from plmstruct.data.rows import RowOptions
 from plmstruct.data.tables import as_frame
 from plmstruct.discovery.roles import Options
 from plmstruct.discovery.stage import discover
@@ -93,7 +94,7 @@ def learn_hessian(
     if refit is None:  # whoever states the objective wants its solution
         refit = tuning.learns_metric and lambda1 is None
 
-    design, source = read_design(X, y, weights=weights, missing=missing, time=False)
+    design, source = read_design(X, y, RowOptions(weights=weights, time=False), missing=missing)
     varying = np.flatnonzero(np.ptp(design.values, axis=1)).tolist()
     if not varying:
         raise ValueError("Every column of X is constant.")

@@ -4,8 +4,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import plmstruct
 from plmstruct.data.formula import read_formula
 from plmstruct.data.reading import read_design
+from plmstruct.data.rows import RowOptions
 
 
 @pytest.fixture
@@ -17,8 +19,10 @@ def table(curved):
 
 def test_time_offset_and_instruments_share_the_rows(table):
     table.loc[0, "year"], table.loc[1, "c"], table.loc[2, "z"] = np.nan, np.nan, np.nan
-    by_name = read_formula("y ~ . - firm", table, {}, time="year", offset="c", instruments=["z", "g"])[:2]
-    by_value = read_design(table[["a", "b"]], table.y, time=table.year, offset=table.c, instruments=table[["z", "g"]])
+    by_name = read_formula("y ~ . - firm", table, {}, RowOptions(time="year", offset="c", instruments=["z", "g"]))[:2]
+    by_value = read_design(
+        table[["a", "b"]], table.y, RowOptions(time=table.year, offset=table.c, instruments=table[["z", "g"]])
+    )
     for design, source in (by_name, by_value):
         assert design.names == ["a", "b"] and source.incomplete_rows == 3
         assert (source.time_name, source.instrument_names) == ("year", ("z", "g[T.q]", "g[T.r]"))
@@ -34,9 +38,9 @@ def test_a_date_with_no_repeats_is_the_default_time(table):
     X = table[["a"]].assign(wait=days - days[0], month=days.to_period("M"), day=days[::-1])
     design, source = read_design(X, table.y)
     assert source.time_name == "day" and design.time.tolist() == list(range(299, -1, -1))
-    assert read_design(X, table.y, time="month")[0].time.max() == 9
+    assert read_design(X, table.y, RowOptions(time="month"))[0].time.max() == 9
     for options in ({"time": False}, {"groups": table.firm}, {"absorb": table.firm}):
-        assert read_design(X, table.y, **options)[0].time is None
+        assert read_design(X, table.y, RowOptions(**options))[0].time is None
     assert (source.raw().day == X.day).all() and (source.raw().wait == X.wait).all()
 
 
@@ -73,16 +77,16 @@ def test_two_labels_become_zero_and_one(table, coded, event, family):
 )
 def test_refusals(table, options, message):
     with pytest.raises(ValueError, match=message):
-        read_design(table[["a", "b"]], **{"y": table.y} | options(table))
+        plmstruct.fit(table[["a", "b"]], **{"y": table.y} | options(table))
 
 
 def test_groups_stuck_at_a_bound_are_dropped_until_none_is_left(table):
     counts = np.where(table.firm < 2, 0, np.arange(300) % 3)
-    design, source = read_design(table[["a"]], counts, family="poisson", absorb=table.firm)
+    design, source = read_design(table[["a"]], counts, RowOptions(absorb=table.firm), family="poisson")
     assert source.zero_groups == (2, 100) and design.n == 200 and source.incomplete_rows == 0
     # Without the first firm, which is all ones, the first year is all zeros.
     events = (table.firm == 0) | ((table.year > 2000) & (table.g == "p"))
-    design, source = read_design(table[["a"]], events, family="logit", absorb=table[["year", "firm"]])
+    design, source = read_design(table[["a"]], events, RowOptions(absorb=table[["year", "firm"]]), family="logit")
     assert source.zero_groups == (2, 75) and source.kept.tolist() == ((table.firm > 0) & (table.year > 2000)).tolist()
 
 

@@ -154,7 +154,7 @@ def test_families(table, family):
     X = table[["a", "x", "g"]]
     res = plmstruct.fit(X, y, family=family, offset=offset, weights=table.k)
     fitted = exported(res, X.assign(y=y))
-    assert isinstance(fitted.model, sm.GLM) and np.corrcoef(fitted.fittedvalues, res.predict())[0, 1] > 0.95
+    assert isinstance(fitted.model, sm.GLM) and np.corrcoef(fitted.fittedvalues, res.predict())[0, 1] > 0.98
     np.testing.assert_allclose(fitted.bse["a"], res.bse["a"], rtol=0.25)
 
 

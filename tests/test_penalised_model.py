@@ -13,6 +13,7 @@ from plmstruct.basis.functions import CONSTANT, Basis, as_array
 from plmstruct.basis.margin import bulk_of
 from plmstruct.basis.terms import curve, product, term_of
 from plmstruct.data.reading import read_design
+from plmstruct.data.rows import RowOptions
 from plmstruct.discovery.evidence import Remainder
 from plmstruct.discovery.shares import RESOLUTION_PRICES
 from plmstruct.fitting.families import Family
@@ -23,7 +24,7 @@ from plmstruct.kernels.gram import forward_select, surprise
 def problem(seed, n=200, **options):
     rng = np.random.default_rng(seed)
     X = rng.uniform(-2, 2, (n, 2))
-    design, _ = read_design(X, np.sin(2 * X[:, 0]) + X[:, 0] * X[:, 1] + rng.standard_normal(n), **options)
+    design, _ = read_design(X, np.sin(2 * X[:, 0]) + X[:, 0] * X[:, 1] + rng.standard_normal(n), RowOptions(**options))
     basis = Basis(design)
     return Family().sample(design, basis), [CONSTANT, *basis.lines(0), *basis.lines(1)]
 

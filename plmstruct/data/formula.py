@@ -16,6 +16,7 @@ from plmstruct.data.design import Design, Source
 from plmstruct.data.expansion import Expansion, with_outside
 from plmstruct.data.expressions import Expression
 from plmstruct.data.reading import read_design
+from plmstruct.data.rows import NO_ROW_OPTIONS, RowOptions
 from plmstruct.errors import listed, position_of, warn
 
 _QUOTED = re.compile(r"""`[^`]*`|'[^']*'|"[^"]*\"""")
@@ -105,15 +106,10 @@ def read_formula(
     formula: str,
     data: Any,
     namespace: Mapping[str, Any],
+    row_options: RowOptions = NO_ROW_OPTIONS,
     *,
     categorical: Any = None,
-    weights: Any = None,
-    groups: Any = None,
-    absorb: Any = None,
     missing: str = "drop",
-    time: Any = None,
-    offset: Any = None,
-    instruments: Any = None,
     family: str = "gaussian",
     many_controls: bool = False,
 ) -> tuple[Design, Source, list[str], Callable[[Any], list[str]]]:
@@ -122,9 +118,7 @@ def read_formula(
     Also returns the candidates that are held linear, and a function from names as a user spells them to candidates.
     """
     table = tables.named_frame(data, "data")
-    given = {"weights": weights, "groups": groups, "absorb": absorb}
-    given |= {"time": time, "offset": offset, "instruments": instruments}
-    resolved = {argument: naming.resolve(value, table, argument) for argument, value in given.items()}
+    resolved = {argument: naming.resolve(value, table, argument) for argument, value in vars(row_options).items()}
     reserved = {name for _, used in resolved.values() for name in used}
     response, terms, plain = _parse(formula, [name for name in table.columns if name not in reserved])
     outside = _outside_columns(formula, table, namespace)
@@ -154,7 +148,13 @@ def read_formula(
     elsewhere = (expansion.variables.keys() | set(resolved["instruments"][1])) - set(candidates)
     factors = [name for name in _spelled(candidates, declared) if name not in elsewhere]
     read = partial(
-        read_design, y=y, categorical=factors, missing=missing, family=family, many_controls=many_controls, **extras
+        read_design,
+        y=y,
+        row_options=RowOptions(**extras),
+        categorical=factors,
+        missing=missing,
+        family=family,
+        many_controls=many_controls,
     )
     design, source = read(X=expansion.table(evaluated, table.index))
     if not source.kept.all() and expansion.drop_unused_levels(evaluated, source.kept):

@@ -12,6 +12,7 @@ from plmstruct.arrays import Floats, Ints, Mask
 from plmstruct.data import columns, naming, outcome, tables
 from plmstruct.data.columns import Variable
 from plmstruct.data.design import Design, Source, check_clusters, compact, ranks
+from plmstruct.data.rows import NO_ROW_OPTIONS, RowOptions
 from plmstruct.errors import TooLittleInformation, check_choice, positions_of
 
 
@@ -114,15 +115,10 @@ def _default_time(variables: Sequence[Variable], values: Floats) -> tuple[Ints |
 def read_design(
     X: Any,
     y: Any,
+    row_options: RowOptions = NO_ROW_OPTIONS,
     *,
     categorical: Any = None,
-    weights: Any = None,
-    groups: Any = None,
-    absorb: Any = None,
     missing: str = "drop",
-    time: Any = None,
-    offset: Any = None,
-    instruments: Any = None,
     family: str = "gaussian",
     many_controls: bool = False,
 ) -> tuple[Design, Source]:
@@ -143,16 +139,17 @@ def read_design(
 
     single, single_names = {}, {}
     for argument, data, reader in (
-        ("weights", weights, columns.read_numbers),
-        ("offset", offset, columns.read_numbers),
-        ("time", None if time is False else time, columns.read_times),
+        ("weights", row_options.weights, columns.read_numbers),
+        ("offset", row_options.offset, columns.read_numbers),
+        ("time", None if row_options.time is False else row_options.time, columns.read_times),
     ):
         if data is not None:
             column = aligner.column(naming.resolve_in_x(data, frame, argument), argument)
             single[argument], single_names[argument] = reader(column, argument), _own_name(column, argument)
     several = {
         argument: [] if data is None else aligner.columns(naming.resolve_in_x(data, frame, argument), argument)
-        for argument, data in (("groups", groups), ("absorb", absorb), ("instruments", instruments))
+        for argument, data in vars(row_options).items()
+        if argument in ("groups", "absorb", "instruments")
     }
     labels = {key: [columns.read_labels(part, key) for part in several[key]] for key in ("groups", "absorb")}
     excluded = []
@@ -182,7 +179,7 @@ def read_design(
     order, time_name = (ranks(single["time"][kept]), single_names["time"]) if "time" in single else (None, None)
     if order is not None and order.max() == 0:
         raise ValueError("time has only one value.")
-    if time is None and groups is None and absorb is None:
+    if row_options.time is None and row_options.groups is None and row_options.absorb is None:
         order, time_name = _default_time(variables, values)
     instrument_values, instrument_names = _instruments(excluded, kept, variables, values)
     design = Design(
