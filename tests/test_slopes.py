@@ -1,5 +1,7 @@
 """One slope for every variable, and what it is adjusted for."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -162,6 +164,28 @@ def test_a_collinear_curve_is_one_of_its_partners_own_terms(rng):
     assert ((with_total.params - without.params).abs() < without.bse).all()
 
 
+@pytest.mark.parametrize("family", ["gaussian", "poisson"])
+def test_a_curved_variables_slope_includes_its_written_product(rng, family):
+    a = rng.uniform(-2, 2, 3000)
+    data = pd.DataFrame({"a": a, "d": 1 * (a + rng.normal(size=3000) > 0)})
+    data["y"] = rng.poisson(np.exp(0.3 * a + 0.3 * a**2 + 0.5 * data.d))
+    plain, product, recoded = (
+        plmstruct.fit_formula(formula, data, family=family)
+        for formula in ("y ~ a + d", "y ~ a * d", "y ~ a * I(1 - d)")
+    )
+    for res in (product, recoded):
+        assert res.effects.params.a == pytest.approx(plain.effects.params.a, rel=1e-3)
+    assert "do not add" in " ".join(str(product.summary()).split())
+
+
+def test_average_effects_of_nothing_and_of_a_constant(rng):
+    X = pd.DataFrame(rng.normal(size=(400, 2)), columns=["x", "z"])
+    y = X.x + X.z + rng.normal(size=400)
+    assert plmstruct.fit(X, y, absorb=np.arange(400) // 10).average_effects(by=X.z > 0).empty
+    with pytest.warns(plmstruct.PLMWarning, match="constant|no average effect"):
+        assert plmstruct.fit(X.assign(one=1), y).average_effects(variables="one").isna().all(axis=None)
+
+
 # Data are data
 
 
@@ -192,6 +216,26 @@ def test_a_value_as_near_the_line_as_the_others_is_no_code(rng):
     res = plmstruct.fit(years, y)
     assert res.nonlinear == ["x1"] and res.effects.params.x1 == pytest.approx(np.polyfit(years, y, 1)[0])
     assert res.predict([[0]]) == pytest.approx(y[years == 0].mean(), abs=0.005)
+
+
+def test_a_code_is_not_kept_merely_because_the_slope_is_doubtful():
+    kept = 0
+    for rng in map(np.random.default_rng, range(20)):
+        x = rng.normal(size=500)
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            plmstruct.fit(np.where(np.arange(500) < 25, 999, x), 0.1 * x + rng.normal(size=500))
+        kept += not any("set aside" in str(warning.message) for warning in caught)
+    assert kept == 0
+
+
+@pytest.mark.filterwarnings("error::plmstruct.PLMWarning")
+def test_a_common_far_value_is_data_and_gets_a_warning_if_it_may_be_a_code(rng):
+    x = rng.normal(size=1000)
+    with pytest.warns(plmstruct.PLMWarning, match="Many rows of x1.*at 999.*taken as data"):
+        plmstruct.fit(np.where(np.arange(1000) < 200, 999, x), x + rng.normal(size=1000))
+    dose = np.repeat([0, 1, 10, 100], 250)
+    y = np.log1p(dose) + rng.normal(size=1000)
+    assert plmstruct.fit(dose, y).effects.params.x1 == pytest.approx(np.polyfit(dose, y, 1)[0])
 
 
 def test_a_mass_point_without_a_jump_has_no_level(rng):

@@ -154,6 +154,13 @@ def test_many_faint_curves_bias_neither_the_ate_nor_an_instrumented_slope():
     assert (np.abs(np.mean(errors, axis=0)) < [0.12, 0.06]).all()
 
 
+@pytest.mark.filterwarnings("error::plmstruct.PLMWarning")
+def test_idle_controls_do_not_cost_an_experiment_its_overlap():
+    for rng in map(np.random.default_rng, range(5)):
+        X = pd.DataFrame(rng.normal(size=(200, 60))).add_prefix("z").assign(d=np.arange(200) % 2)
+        assert_near(plmstruct.fit(X, X.d + rng.normal(size=200), treatment="d").treatment_effects(), 1, 0.35)
+
+
 def test_treatment_effects_need_two_values():
     with pytest.raises(ValueError, match="two values"):
         fit(study(n=200).eval("d = d + c")).treatment_effects()

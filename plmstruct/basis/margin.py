@@ -22,22 +22,23 @@ _RANK_SHARE = 0.6  # of the warp; the rest is the value itself, so that tails ke
 _KNOT_LEVELS = np.arange(-0.5, layout.KNOT_COUNT + 1).clip(0, layout.KNOT_COUNT) / layout.KNOT_COUNT
 
 
-def _cuts(values: Floats, counts: Floats, middle: float, rows: float) -> list[int]:
+def _cuts(values: Floats, counts: Floats, middle: float, most_rows: float) -> list[int]:
     """How many of these values, counted from one end inwards, could be far: few rows hold them, and a gap follows."""
     size = min(_MOST_FAR_VALUES, len(values) // 2) + 1
     values, held = values[:size], counts[: size - 1].cumsum()
     is_gap = np.abs(np.diff(values)) > FAR_GAP * np.abs(values[1:] - middle)
-    return [0, *(np.flatnonzero(is_gap & (held < _FEW_ROWS * rows)) + 1).tolist()]
+    return [0, *(np.flatnonzero(is_gap & (held < most_rows)) + 1).tolist()]
 
 
-def bulk_of(distinct: Floats, counts: Floats) -> tuple[int, int]:
+def bulk_of(distinct: Floats, counts: Floats, share: float = _FEW_ROWS) -> tuple[int, int]:
     """The positions of the first and past the last of these sorted values that are not far from the others.
 
     That is the fewest values, at least half of them, with a gap of ``FAR_GAP`` of their spans on each side that is cut.
+    Less than ``share`` of the rows are cut on a side.
     """
-    count, rows = len(distinct), counts.sum()
+    count, most_rows = len(distinct), share * counts.sum()
     low, high = distinct, distinct[::-1]
-    cuts = _cuts(low, counts, low[count // 2], rows), _cuts(high, counts[::-1], high[count // 2], rows)
+    cuts = _cuts(low, counts, low[count // 2], most_rows), _cuts(high, counts[::-1], high[count // 2], most_rows)
     for below, above in sorted(itertools.product(*cuts), key=sum, reverse=True):
         left = count - below - above
         fence = FAR_GAP * (high[above] - low[below]) * left / max(left - 1, 1)
@@ -47,7 +48,7 @@ def bulk_of(distinct: Floats, counts: Floats) -> tuple[int, int]:
     return 0, count
 
 
-def _scale_of(values: Floats, counts: Floats) -> tuple[int, int]:
+def _scale_of(values: Floats, counts: Floats, share: float) -> tuple[int, int]:
     """Like ``bulk_of``, for a scale such as 1 to 5: it is full to its end, and a few codes follow a gap."""
     gaps, count = np.diff(values), len(values)
     if not 3 < count <= MOST_DISCRETE_VALUES or (skips := np.flatnonzero(gaps > 1.5 * gaps.min()) + 1).size == 0:
@@ -55,8 +56,15 @@ def _scale_of(values: Floats, counts: Floats) -> tuple[int, int]:
     first, stop = max(itertools.pairwise([0, *skips.tolist(), count]), key=lambda run: run[1] - run[0])
     codes, ends = np.delete(counts, slice(first, stop)), [first] * (first > 0) + [stop - 1] * (stop < count)
     is_full = stop - first >= 3 and counts[ends].min() >= 2 * _LEAST_REPEATS
-    are_codes = len(codes) <= 3 and codes.min() >= _LEAST_REPEATS and codes.sum() < _FEW_ROWS * counts.sum()
+    are_codes = len(codes) <= 3 and codes.min() >= _LEAST_REPEATS and codes.sum() < share * counts.sum()
     return (first, stop) if is_full and are_codes else (0, count)
+
+
+def _near_values(values: Floats, counts: Floats, share: float) -> slice:
+    """Those that are left without the far values and the codes, if these have less than ``share`` of the rows."""
+    first, stop = bulk_of(values, counts, share)
+    start, end = _scale_of(values[first:stop], counts[first:stop], share)
+    return slice(first + start, first + end)
 
 
 @dataclass(frozen=True)
@@ -76,6 +84,7 @@ class Margin:
     lattice: float  # the step of which every gap is a multiple, or 0
     far: Floats
     far_rows: int
+    remote: Floats  # values that would be far, but that too many rows hold
     shape: Floats  # for the kernels
 
     @classmethod
@@ -83,9 +92,8 @@ class Margin:
         ordered = np.sort(x)
         edges = np.flatnonzero(np.concatenate([[True], ordered[1:] != ordered[:-1], [True]]))
         values, counts = ordered[edges[:-1]], edges[1:] - edges[:-1]
-        first, stop = (0, len(values)) if is_factor else bulk_of(values, counts)
-        if not is_factor:
-            first, stop = (first + end for end in _scale_of(values[first:stop], counts[first:stop]))
+        near = slice(0, len(values)) if is_factor else _near_values(values, counts, _FEW_ROWS)
+        first, stop = near.start, near.stop
         below, above = values[:first], values[stop:]
         values, counts, bulk = values[first:stop], counts[first:stop], ordered[edges[first] : edges[stop]]
         low, high = float(values[0]), float(values[-1])
@@ -134,6 +142,7 @@ class Margin:
             lattice=span / round(span / step) if on_lattice else 0.0,
             far=np.concatenate([below, above]),
             far_rows=len(x) - len(bulk),
+            remote=values[:0] if is_factor else np.delete(values, _near_values(values, counts, 0.5)),
             shape=shape,
         )
 

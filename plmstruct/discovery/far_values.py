@@ -3,19 +3,19 @@
 from dataclasses import replace
 
 import numpy as np
-from scipy import linalg, special
+from scipy import linalg
 
 from plmstruct.basis.terms import Key, term_of
 from plmstruct.discovery.roles import fixed_columns
 from plmstruct.fitting.reml import Fit
 
-_LEVEL = 0.01
-
 
 def lie_on_the_line(fit: Fit, v: int) -> bool:
-    """The F test that each far value's own level is the line of the other rows, carried on to that value.
+    """Whether the far values' own levels are likelier on the line of the other rows than as codes.
 
-    A level may miss the line by its sampling error, and by as much as the variable's curve misses it elsewhere.
+    On the line, a level misses it by its sampling error, and by as much as the variable's curve misses it elsewhere.
+    As a code, a level l could be anything of its own size or the error's: it is normal with the variance l^2 + 2 s^2.
+    A test would not do: far enough out, a line with a doubtful slope passes through every level.
     """
     sample, margin = fit.sample, fit.sample.basis.margins[v]
     straight = fit.without([key for key in fit.terms if v in key.variables])
@@ -28,8 +28,14 @@ def lie_on_the_line(fit: Fit, v: int) -> bool:
     sampling = np.sqrt(fit.scale) * (straight.root[:, levels] - np.outer(straight.root[:, line], standardised))
     curvature = max(straight.deviance - fit.deviance, 1e-12 * fit.deviance) / (sample.n * sample.mean_weight)
     spread = np.vstack([sampling, np.sqrt(curvature) * np.eye(len(levels))])
-    scores = linalg.solve_triangular(np.linalg.qr(spread, mode="r"), gaps, trans="T")
-    return bool(special.fdtrc(len(levels), max(fit.df, 1), np.mean(scores**2)) > _LEVEL)
+    factor = np.linalg.qr(spread).R
+    scores = linalg.solve_triangular(factor, gaps, trans="T")
+    deviance_on_line = np.sum(scores**2 + np.log(factor.diagonal() ** 2))
+
+    squares = straight.coefficients[levels] ** 2
+    variances = squares + 2 * straight.scale / sample.mean_weight
+    deviance_as_codes = np.sum(squares / variances + np.log(variances))
+    return bool(deviance_on_line < deviance_as_codes)
 
 
 def with_whole_lines(fit: Fit, variables: list[int], whole: frozenset[int], nonlinear: frozenset[int]) -> Fit:

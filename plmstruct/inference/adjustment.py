@@ -19,14 +19,15 @@ from plmstruct.inference.standing import Variances
 _CONTROLS = Key("controls", ())
 
 
-def with_controls(fit: Fit, standing: Variances, selected: Variances) -> Fit:
-    """The fit with these columns after its own. A column that is in both gets the sum of its variances.
+def with_controls(fit: Fit, *groups: Variances) -> Fit:
+    """The fit with the columns of up to three groups after its own. A column in several gets the sum of its variances.
 
     They form one term, in which each group has a factor of its own, set for a row of average weight.
     """
-    if not (columns := list(standing | selected)):
+    if not (columns := list(dict.fromkeys(column for group in groups for column in group))):
         return fit
-    priors = np.array([[group.get(column, 0.0) for column in columns] for group in (standing, selected, {})])
+    priors = np.zeros((3, len(columns)))
+    priors[: len(groups)] = [[group.get(column, 0.0) for column in columns] for group in groups]
     term = Term(_CONTROLS, columns, priors, [len(columns)], [])
     variances = fit.variances | {_CONTROLS: np.full(3, 1 / fit.sample.mean_weight)}
     return fit.refit([*fit.terms.values(), term], 0, variances)
@@ -56,11 +57,6 @@ class Adjustment:
     def _columns(self) -> Ints:
         return as_array(self.fit.columns)
 
-    def curvature(self, v: int) -> Ints:
-        """The positions of the model's columns that would not be there if the variable were linear."""
-        start, stop = len(self.base.fixed), len(self.base.columns)
-        return start + np.flatnonzero(self.model.basis.holds(self._columns[start:stop], self.model.moved_by(v)))
-
     def barred_controls(self, v: int) -> Ints:
         start = len(self.base.columns)
         return start + np.flatnonzero(self.model.basis.holds(self._columns[start:], sorted(self.model.barred(v))))
@@ -69,7 +65,7 @@ class Adjustment:
         """Q for the estimates of a variable, or of none if ``v`` is -1. ``straight`` leaves out its curvature too."""
         left_out = self.barred_controls(v) if v >= 0 else np.empty(0, dtype=int)
         if straight:
-            left_out = np.append(self.curvature(v), left_out)
+            left_out = np.append(self.model.curvature(v, self.base), left_out)
         identified = left_out[self.fit.root[left_out, left_out] > 0]
         return np.linalg.qr(self.fit.root[:, identified])[0]
 

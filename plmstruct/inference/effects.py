@@ -101,7 +101,7 @@ def level_contrast(model: Model, v: int, level: float, rows: Mask) -> Contrast:
     own, ends = model.own_columns(v), np.array([margin.low, level])
     if basis.has_levels(v):  # most of its columns belong to the other levels
         own = own[basis.changes(as_array(model.fit.columns)[own], v, ends)]
-    length = 1.0 if basis.is_factor[v] else level - margin.low
+    length = 1.0 if basis.is_factor[v] else level - margin.low or 1.0
     low, high, lengths = (np.broadcast_to(x, n) for x in (*ends, length))
     return Contrast(v, own, low, high, lengths, rows)
 

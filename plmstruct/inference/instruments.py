@@ -156,7 +156,7 @@ def _common_fit(model: Model, responses: list[Floats]) -> Fit:
             variances[key] = np.maximum(UNDERSMOOTHING * fit.variances[key], variances.get(key, 0))
     free = [v for v in model.control_sources if v not in model.verdict.options.held]
     standing = standing_controls(design, model.basis, free, model.omitted_controls)
-    return with_controls(outcome.refit(list(terms.values()), 0, variances), dict(ChainMap(*standing.values())), {})
+    return with_controls(outcome.refit(list(terms.values()), 0, variances), dict(ChainMap(*standing.values())))
 
 
 def _left_of(fit: Fit, x: Floats, what: str, by: str) -> Floats:

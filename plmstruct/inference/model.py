@@ -98,6 +98,22 @@ class Model:
         """The variable, and those that cannot be held fixed when it changes."""
         return [v, *self.mover.followers(v), *(w for w, partners in self.redundant.items() if v in partners)]
 
+    def curvature(self, v: int, fit: Fit) -> Ints:
+        """The positions of those of a fit's columns that would not be there if the variable were a line and no more.
+
+        They are its terms, and for a nonlinear variable the lines that follow it, such as a product in a formula.
+        """
+        columns, (_, *followers) = as_array(fit.columns), self.moved_by(v)
+        lines = self.basis.holds(columns[: len(fit.fixed)], followers if v in self.verdict.nonlinear else [])
+        return np.flatnonzero(np.append(lines, self.basis.holds(columns[len(fit.fixed) :], [v, *followers])))
+
+    def straightened(self, v: int) -> Fit:
+        """The fit without those columns."""
+        fit, moved = self.fit, set(self.moved_by(v))
+        curved = set(self.curvature(v, fit).tolist())
+        fixed = [column for j, column in enumerate(fit.fixed) if j not in curved]
+        return replace(fit, fixed=fixed).without([key for key in fit.terms if moved.intersection(key.variables)])
+
     @cached_property
     def control_sources(self) -> list[int]:
         """The variables whose curves and products may serve as controls."""

@@ -21,7 +21,7 @@ _LEAST = 1e-9
 
 
 def propensity_of(model: Model, treated: Mask, controls: Controls) -> Floats:
-    """A logit on the covariates' lines and the controls. REML scales the standing and the selected priors."""
+    """A logit on the covariates' lines and the controls. REML scales the priors of each of those groups."""
     design, basis, verdict = model.design, model.basis, model.verdict
     treatment, response = verdict.options.treatment, 1.0 * treated
     assert treatment is not None
@@ -38,7 +38,11 @@ def propensity_of(model: Model, treated: Mask, controls: Controls) -> Floats:
         fit = linear_fit(pooled, basis, covariates, Options(verdict.whole, family=_LOGIT))
     except TooLittleInformation:  # the covariates separate the arms
         return response.clip(_LEAST, 1 - _LEAST)
-    fit = with_controls(fit, allowed(controls.standing), allowed(controls.selected))
+    # Unpenalised, many idle lines would push the chances towards 0 and 1.
+    free = [v for v in covariates if v not in verdict.options.held]
+    lines = {column: 1.0 for v in free for column in basis.lines(v, v in verdict.whole)}
+    fit = replace(fit, fixed=[column for column in fit.fixed if column not in lines])
+    fit = with_controls(fit, allowed(controls.standing), allowed(controls.selected), lines)
     fit = _LOGIT.settle(fit.on(fit.sample, SEARCH_STEPS), ROUGHLY, SEARCH_STEPS)[0]
     odds = predictor_of(fit)
     if design.absorb:

@@ -55,10 +55,8 @@ class Study:
 
     def _slopes_under_link(self, v: int) -> Estimates:
         """The rows' weights change when the variable's curvature is taken out, so that model is fitted anew."""
-        model, moved = self.model, set(self.model.moved_by(v))
-        fit = model.fit.without([key for key in model.fit.terms if moved.intersection(key.variables)])
-        fit = model.family.settle(fit, _SETTLED)[0]
-        straight = replace(model, fit=fit)
+        model = self.model
+        straight = replace(model, fit=model.family.settle(model.straightened(v), _SETTLED)[0])
         if self.observed_information:
             straight = straight.with_observed_information()
         targets = slope_targets(straight.fit, [slope for slope in model.slopes if slope.variable == v])

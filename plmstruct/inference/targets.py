@@ -112,7 +112,7 @@ def _curvature(fit: Fit, adjustment: Adjustment, owners: Ints) -> Floats:
     """Targets by columns: the fitted coefficients of each owner's curves and interactions, and zero elsewhere."""
     coefficients = np.zeros((len(owners), len(adjustment.fit.columns)))
     for v in set(owners.tolist()):
-        own = adjustment.curvature(v)
+        own = adjustment.model.curvature(v, fit)
         coefficients[np.ix_(owners == v, own)] = fit.coefficients[own]
     return coefficients
 
@@ -128,7 +128,8 @@ def estimate(fit: Fit, adjustment: Adjustment, targets: Targets, prior: Fit | No
         read = sample.reader(columns)
         wanted += sum_over_rows(sample.n, len(columns), lambda rows: spread[:, rows] @ read(rows).T)
         if sample.absorber:  # the absorbed effects are columns too
-            direct = (0 if direct is None else direct) + spread - [sample.within(row / sample.roots) for row in spread]
+            within = np.reshape([sample.within(row / sample.roots) for row in spread], spread.shape)
+            direct = (0 if direct is None else direct) + spread - within
 
     owners = set(targets.owners.tolist())
     axes = [(np.flatnonzero(targets.owners == v), adjustment.axes(v, targets.straight)) for v in owners]

@@ -48,6 +48,8 @@ class Estimating:
     def average_effects(self, alpha: float = 0.05, *, by: Any = None, variables: Any = None) -> pd.DataFrame:
         """On the scale of the response: the mean derivative, steps included, or for a dummy or level the mean contrast.
 
+        The rows at a mass point with a jump are left out, and so are far values that were set aside.
+
         Parameters
         ----------
         by : a column name or an array, within whose groups the means are taken.

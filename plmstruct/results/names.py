@@ -81,10 +81,9 @@ def degrees_of_freedom(model: Model, v: int) -> float:
 
 def straightness(model: Model, v: int) -> float:
     """Of the deviance that the variable explains beside the others, the share that its line explains by itself."""
-    fit, moved = model.fit, set(model.moved_by(v))
-    straight = fit.without([key for key in fit.terms if moved.intersection(key.variables)])
+    fit, straight = model.fit, model.straightened(v)
     lines = set(model.basis.lines(v, v in model.verdict.whole))
-    absent = replace(straight, fixed=[column for column in fit.fixed if column not in lines]).without(())
+    absent = replace(straight, fixed=[column for column in straight.fixed if column not in lines]).without(())
     by_line = max(absent.deviance - straight.deviance, 0)
     by_curvature = max(straight.deviance - fit.deviance, 0)
     return by_line / (by_line + by_curvature) if by_curvature else 1.0

@@ -4,11 +4,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from plmstruct.arrays import Floats
 from plmstruct.basis.functions import as_array
 from plmstruct.basis.terms import edges
+from plmstruct.data.columns import Variable
 from plmstruct.inference.analysis import Analysis
 from plmstruct.inference.model import Model
-from plmstruct.results.names import term_name, value_name
+from plmstruct.results.names import straightness, term_name, value_name
 
 NOT_CONVERGED = "The fit did not converge: its estimates and their errors are unreliable."
 _STANDING = {
@@ -23,6 +25,10 @@ def listing(names: list[str], most: int = 8) -> str:
     return ", ".join(names if len(names) <= most else [*names[: most - 1], f"{len(names) - most + 1} more"])
 
 
+def _values(variable: Variable, values: Floats) -> str:
+    return listing([value_name(variable, x) for x in values], 4)
+
+
 def far_value_notes(model: Model) -> Iterator[tuple[str, bool]]:
     """A sentence on each column with far values, and whether it is a warning."""
     verdict = model.verdict
@@ -30,15 +36,28 @@ def far_value_notes(model: Model) -> Iterator[tuple[str, bool]]:
         if not (margin := model.basis.margins[v]).far_rows:
             continue
         variable = model.design.variables[v]
-        values = listing([value_name(variable, x) for x in margin.far], 4)
+        values = _values(variable, margin.far)
         where = f"{margin.far_rows:,} row(s) of {variable.name} lie far from the others, at {values}."
         if v in verdict.options.held:
             yield f"Outlier: {where} It is held linear, so its slope may rest on them.", True
         elif v in verdict.whole:
             yield f"{where} They lie on the line of the others, so they count, and its slope may rest on them.", False
         else:
-            fate = "They are off the line of the others, so they are set aside: its estimates describe the other rows."
+            fate = (
+                "They seem to lie off the line of the others, so they are set aside: its estimates describe the rest."
+            )
             yield f"Outlier: {where} {fate}", True
+
+
+def remote_value_notes(model: Model) -> Iterator[str]:
+    """A value that many rows hold is data, however far out. But if the line then fits badly, it may be a code."""
+    for v in sorted(model.verdict.nonlinear):
+        if len(remote := model.basis.margins[v].remote) and straightness(model, v) < 0.5:
+            variable = model.design.variables[v]
+            yield (
+                f"Many rows of {variable.name} lie far from the others, at {_values(variable, remote)}, and off their "
+                "line. They are taken as data, and its estimates rest on them. If that is a code, set it to NaN."
+            )
 
 
 def warnings_of(model: Model) -> Iterator[str]:
@@ -47,6 +66,7 @@ def warnings_of(model: Model) -> Iterator[str]:
     for label, gap in model.unidentified.items():
         yield f"No estimate for {label}: it {gap.explanation}."
     yield from (note for note, is_alarming in far_value_notes(model) if is_alarming)
+    yield from remote_value_notes(model)
     if verdict.wild_rows:
         yield (
             f"Outlier: {model.source.response} has {verdict.wild_rows} value(s) far beyond all the others. Those rows "
@@ -118,11 +138,18 @@ def _adjustment_note(analysis: Analysis) -> str:
     return note
 
 
+def _has_following_lines(model: Model, v: int) -> bool:
+    return any(slope.variable in model.mover.followers(v) for slope in model.slopes)
+
+
 def estimate_notes(analysis: Analysis) -> Iterator[str]:
     if analysis.nonlinear_slopes.labels:
         yield (
             "A nonlinear variable's slope is that of the model in which it is linear: a weighted mean of its slopes. "
             "straight: the share of its effect that this line carries. Where that is low, read its plot too."
         )
+    model = analysis.model
+    if names := [model.design.names[v] for v in sorted(model.verdict.nonlinear) if _has_following_lines(model, v)]:
+        yield f"The slope of {listing(names)} includes the other terms that hold it: do not add their coefficients."
     yield _adjustment_note(analysis)
     yield from analysis.notes

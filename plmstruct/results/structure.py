@@ -109,7 +109,10 @@ class StructureResults(Estimating, Exporting, Plotting):
 
     @cached_property
     def effects(self) -> PLMResults:
-        """For every variable, the slope of the model in which it is linear and the others are free."""
+        """For every variable, the slope of the model in which it is linear and the others are free.
+
+        They are on the scale of the link, and leave out far values that were set aside.
+        """
         return PLMResults(self._analysis, with_effects=True)
 
     @serial_blas()
