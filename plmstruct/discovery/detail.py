@@ -1,5 +1,6 @@
 """Steps, mass points, heaps, seasons and fast waves, found from a residual's sums in narrow bins."""
 
+import itertools
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from fractions import Fraction
@@ -14,6 +15,7 @@ from plmstruct.basis.terms import BAND_DEGREES, Key, Term, term_of
 from plmstruct.fitting.sample import Sample
 from plmstruct.kernels.columns import add_to_bins, add_to_values
 from plmstruct.kernels.gram import surprise
+from plmstruct.runtime import thread_map
 
 _MOST_BINS = 2**16
 _LEAST_CYCLES = 3  # a curve resolves fewer
@@ -22,6 +24,9 @@ _PEAKS, _SURROUNDINGS = 3, 80  # in a periodogram; neighbouring frequencies
 _STEP_REACH = 0.2  # in standard deviations
 _STEPS, _WINDOWS, _WINDOW_POINTS = 8, 40, 50  # further steps in one variable; windows in its rows; places in each
 _WORTH_A_TEST = 6.0  # a surprise
+_THREADED_CELLS = 30_000  # with fewer, waking a thread costs more than it saves
+
+Found = tuple[int, Key, float]  # a residual's position, a term, and its rough surprise
 
 
 def detail_term(basis: Basis, key: Key) -> Term:
@@ -103,76 +108,93 @@ def _seasons(power: Floats, first: int) -> Iterator[tuple[int, int, float]]:
         left[max(peak - 6, 0) : peak + 7] = 0
 
 
+class _Bins:
+    """One variable's sums of each residual, and of the weights, in narrow bins of equal width."""
+
+    def __init__(self, sample: Sample, v: int, responses: Floats) -> None:
+        self.v, self.margin = v, (margin := sample.basis.margins[v])
+        span = margin.high - margin.low
+        self.on_lattice = span < margin.lattice * min(_MOST_BINS, 40 * margin.distinct)
+        count = min(1 << min(margin.distinct, sample.n).bit_length(), _MOST_BINS)
+        self.width = margin.lattice if self.on_lattice else span / (count - 1)
+        # They run in the direction in which y rises, so that a column and its negative get the same ones.
+        self.origin, self.step = (margin.high, -self.width) if sample.basis.falls[v] else (margin.low, self.width)
+        binned = np.zeros((len(responses), round(span / self.width) + 1))
+        add_to_bins(sample.design.values[v], self.origin, self.step, responses, binned)
+        self.sums, self.mass = binned[:-1], binned[-1]
+
+
+def _steps(bins: _Bins, resolved: float) -> Iterator[Found]:
+    """A smooth fit with ``resolved`` degrees of freedom leaves the running sum of the residuals a spike at a step."""
+    variance = bins.mass.sum() / (10 * (4 + resolved))  # of that running sum, roughly
+    running = bins.sums[:, :-1].cumsum(axis=1)
+    heights = np.maximum(running.max(axis=1), -running.min(axis=1)) ** 2 / variance
+    for j in np.flatnonzero(heights > 2 * _WORTH_A_TEST).tolist():
+        steps = dict(_cusps(running[j], bins.mass) if heights[j] > 4 * _WORTH_A_TEST else ())
+        steps[int(np.abs(running[j]).argmax())] = heights[j] / 2
+        for at, found in steps.items():
+            if not bins.on_lattice or 0 < at < len(bins.mass) - 2:  # at an end it is a point
+                yield j, Key("step", (bins.v,), bins.origin + bins.step * (at + 0.5)), found
+
+
+def _levels(sample: Sample, v: int, responses: Floats, total: float) -> Iterator[Found]:
+    """The repeated value that stands out most, and all of them together."""
+    repeated = sample.basis.margins[v].repeated
+    if not len(repeated):
+        return
+    by_value = np.zeros((len(responses), len(repeated)))
+    add_to_values(sample.design.values[v], repeated, responses, by_value)
+    sums, mass = by_value[:-1], by_value[-1]
+    # A fit takes up much of a mass point's level, so it is measured against the rows elsewhere.
+    for j, squares in enumerate(sums**2 / (mass * (1 - mass / total) ** 4 + 1e-300)):
+        if squares.max() > _WORTH_A_TEST:
+            yield j, Key("point", (v,), float(repeated[squares.argmax()])), squares.max() / 2
+        together = surprise(squares.sum(), float(len(squares)))
+        if len(squares) >= LEAST_VALUES and together > _WORTH_A_TEST:
+            yield j, Key("heaps", (v,)), together
+
+
+def _waves(bins: _Bins) -> Iterator[Found]:
+    """Seasons, from the periodogram's peaks, and fast waves, from its mean over their band."""
+    count, distinct = len(bins.mass), bins.margin.distinct
+    size = fft.next_fast_len(2 * count, real=True)
+    first, last = _LEAST_CYCLES * size // count, int(min(distinct / 2 * size / count, size / 2))
+    if first >= last:
+        return
+    scaled = (bins.sums / np.sqrt(bins.mass.sum())).astype(np.float32)  # rough scores need no more
+    power = np.abs(fft.rfft(scaled, size)[:, : last + 1]) ** 2
+    least = np.log(last - first) + (1 if bins.on_lattice and last > _SURROUNDINGS else _WORTH_A_TEST)
+    for j in np.flatnonzero(power[:, first:].max(axis=1) > least).tolist():
+        for peak, harmonic, found in _seasons(power[j].astype(float), first):
+            period = _period(bins.sums[j], peak / size, 1 / size, bins.on_lattice, harmonic)
+            yield j, Key("season", (bins.v,), period * bins.width), found
+    if distinct > MAX_DEGREE:
+        band = power[:, BAND_DEGREES[0] * size // count // 2 : MAX_DEGREE * size // count // 2]
+        df = float(MAX_DEGREE - BAND_DEGREES[0])
+        for j, mean in enumerate(band.mean(axis=1).tolist()):
+            if (found := surprise(mean * df, df)) > _WORTH_A_TEST:
+                yield j, Key("band", (bins.v,)), found
+
+
 def details(
     sample: Sample,
     variables: Sequence[int],
     residuals: Floats,
     resolved: Mapping[int, float],
     barred: Sequence[Collection[int]] = (),
-) -> Iterator[tuple[int, Key, float]]:
+) -> Iterator[Found]:
     """For each weighted residual of variance one and each variable, the promising terms of each kind.
 
-    Yields the residual's position, the term and a rough surprise. ``resolved`` is the edf of each variable's own terms,
-    and ``barred`` holds the variables to pass over for each residual.
+    ``resolved`` is the edf of each variable's own terms, and ``barred`` the variables to pass over for each residual.
     """
-    count = len(residuals)
     responses = np.vstack([residuals * sample.roots, sample.roots**2])
-    for v in variables:
-        margin, x = sample.basis.margins[v], sample.design.values[v]
-        if not sample.basis.can_curve(v) or margin.distinct < LEAST_VALUES:
-            continue
-        span = margin.high - margin.low
-        on_lattice = span < margin.lattice * min(_MOST_BINS, 40 * margin.distinct)
-        width = (
-            margin.lattice
-            if on_lattice
-            else span / (min(1 << min(margin.distinct, sample.n).bit_length(), _MOST_BINS) - 1)
-        )
-        # Bins run in the direction in which y rises, so that a column and its negative get the same ones.
-        origin, step = (margin.high, -width) if sample.basis.falls[v] else (margin.low, width)
-        binned = np.zeros((count + 1, round(span / width) + 1))
-        add_to_bins(x, origin, step, responses, binned)
-        sums, mass = binned[:-1], binned[-1]
-        total = mass.sum()
-        passed_over = [j for j, own in enumerate(barred) if v in own]
-        sums[passed_over] = 0.0
 
-        # A smooth fit leaves the running sum of the residuals a spike at a step, and about this variance.
-        running = sums[:, :-1].cumsum(axis=1)
-        spikes = running**2 * (10 * (4 + resolved.get(v, 0)) / total)
-        for j in np.flatnonzero(spikes.max(axis=1) > 2 * _WORTH_A_TEST).tolist():
-            steps = dict(_cusps(running[j], mass) if spikes[j].max() > 4 * _WORTH_A_TEST else ())
-            steps[int(spikes[j].argmax())] = spikes[j].max() / 2
-            for at, found in steps.items():
-                if not on_lattice or 0 < at < len(mass) - 2:  # at an end it is a point
-                    yield j, Key("step", (v,), origin + step * (at + 0.5)), found
+    def of_variable(v: int) -> list[Found]:
+        bins = _Bins(sample, v, responses)
+        found = [*_steps(bins, resolved.get(v, 0)), *_levels(sample, v, responses, bins.mass.sum()), *_waves(bins)]
+        return [(j, key, score) for j, key, score in found if not barred or v not in barred[j]]
 
-        if len(margin.repeated):
-            by_value = np.zeros((count + 1, len(margin.repeated)))
-            add_to_values(x, margin.repeated, responses, by_value)
-            by_value[passed_over] = 0.0
-            held = by_value[-1]
-            # A fit takes up much of a mass point's level, so it is measured against the rows elsewhere.
-            squares = by_value[:-1] ** 2 / (held * (1 - held / total) ** 4 + 1e-300)
-            for j, row in enumerate(squares):
-                if row.max() > _WORTH_A_TEST:
-                    yield j, Key("point", (v,), float(margin.repeated[row.argmax()])), row.max() / 2
-                if len(row) >= LEAST_VALUES and (found := surprise(row.sum(), float(len(row)))) > _WORTH_A_TEST:
-                    yield j, Key("heaps", (v,)), found
-
-        size = fft.next_fast_len(2 * len(mass), real=True)
-        first, last = _LEAST_CYCLES * size // len(mass), int(min(margin.distinct / 2 * size / len(mass), size / 2))
-        if first < last:
-            power = np.abs(fft.rfft(sums, size)[:, : last + 1]) ** 2 / total
-            least = np.log(last - first) + (1 if on_lattice and last > _SURROUNDINGS else _WORTH_A_TEST)
-            for j in np.flatnonzero(power[:, first:].max(axis=1) > least).tolist():
-                for peak, harmonic, found in _seasons(power[j], first):
-                    period = _period(sums[j], peak / size, 1 / size, on_lattice, harmonic)
-                    yield j, Key("season", (v,), period * width), found
-            if margin.distinct > MAX_DEGREE:
-                band = power[:, BAND_DEGREES[0] * size // len(mass) // 2 : MAX_DEGREE * size // len(mass) // 2]
-                for j, mean in enumerate(band.mean(axis=1).tolist()):
-                    if (
-                        found := surprise(mean * (MAX_DEGREE - BAND_DEGREES[0]), float(MAX_DEGREE - BAND_DEGREES[0]))
-                    ) > _WORTH_A_TEST:
-                        yield j, Key("band", (v,)), found
+    basis = sample.basis
+    scanned = [v for v in variables if basis.can_curve(v) and basis.margins[v].distinct >= LEAST_VALUES]
+    is_long = len(scanned) > 1 and responses.size > _THREADED_CELLS
+    return itertools.chain.from_iterable(thread_map(of_variable, scanned) if is_long else map(of_variable, scanned))

@@ -34,7 +34,7 @@ _LEAST_SHARE = 0.003  # of the weights' sum of squares, that a control must expl
 _SHARE_FOR_A_COLUMN = 0.0005  # and this much more for each of its columns
 _SEARCHED_ROWS = 10_000  # they show a control with the least share at six standard errors, so more would add little
 _VARIANCE = 0.1  # the prior variance of a selected control's columns, over that of the error
-_BATCH = 3  # terms that are tested for a slope in one round
+_BATCH = 5  # terms that are tested for a slope in one round
 _HIGHER_ORDERS = 200  # products of three or more are all scanned if they are this few, and else as extensions
 _SCANNED_COLUMNS = 20_000  # of one order; with more, its products are scanned in their plainer forms
 
