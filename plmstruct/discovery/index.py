@@ -138,6 +138,19 @@ def turn_indices(search: Search, fit: Fit, kept: set[int] | None = None) -> Fit:
     return fit
 
 
+def retest_loadings(search: Search, fit: Fit) -> None:
+    """Replace each loading's p-value, which came from a subsample, by its robust Wald test on this fit's rows."""
+    sample = fit.sample
+    for key in (key for key in fit.terms if key.kind == "index"):
+        loadings, jacobian = turned_loadings(fit, key)
+        turned = [v for v in key.variables if v != pivot_of(sample.basis, key)]
+        weights = sample.combine(fit.columns, jacobian[turned] @ fit.root.T @ fit.root)
+        units = next(iter(independent_units(sample.design, fit.residual)), None)
+        errors = np.linalg.norm(cluster_sums(weights * fit.residual, units), axis=1)
+        p_values = 2 * special.ndtr(-np.abs(loadings[turned]) / (errors + 1e-300))
+        search.loadings.update({(key, v): p_value for v, p_value in zip(turned, p_values.tolist())})
+
+
 def _criterion(search: Search, fit: Fit) -> float:
     """The deviance, plus two for each degree of freedom and twice the price of finding each term."""
     squares, prices = fit.residual @ fit.residual, search.prices(fit, ())

@@ -12,7 +12,7 @@ from plmstruct.data.sampling import subsample
 from plmstruct.discovery.confirm import Finding, Rival, confirm
 from plmstruct.discovery.direct import fit_support, select_entries
 from plmstruct.discovery.far_values import lie_on_the_line, with_whole_lines
-from plmstruct.discovery.index import add_indices, turn_indices
+from plmstruct.discovery.index import add_indices, retest_loadings, turn_indices
 from plmstruct.discovery.roles import Options, derived_variables, present_variables
 from plmstruct.discovery.search import Search, extend, with_steps_placed
 from plmstruct.discovery.small_effects import drop_small_effects
@@ -75,7 +75,9 @@ def _search_terms(search: Search, design: Design, basis: Basis, regressors: list
     search.refuted.clear()
     fit = search.family.moved(fit, design)
     fit = with_steps_placed(search, turn_indices(search, spread.applied_to(fit) if spread else fit))
-    return extend(search, refine(search.family, fit, list(fit.terms.values())))
+    fit = extend(search, refine(search.family, fit, list(fit.terms.values())))
+    retest_loadings(search, fit)
+    return fit
 
 
 def _decide(search: Search, finding: Finding, alpha: float) -> _Answer:
