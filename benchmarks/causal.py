@@ -61,13 +61,16 @@ def real(draws=10, _=0):
             rows.append([name, method, *cells, f"{took:.2f}"])
         values = []
         for seed in seeds(draws):
-            order = np.random.default_rng(seed).permutation(len(y))
-            shuffled = X.iloc[order], y.iloc[order]
+            rng = np.random.default_rng(seed)
+            order = rng.permutation(len(y))
+            dummies = [name for name in X.columns.drop("d") if X[name].nunique() == 2 and rng.random() < 0.5]
+            recoded = X.assign(**{name: 1 - X[name] for name in dummies})[rng.permutation(X.columns)]
+            shuffled = recoded.iloc[order], y.iloc[order]
             plain = plmstruct.fit(*shuffled, seed=seed).effects.params["d"]
             values.append([plain, _effects(*shuffled, seed=seed)[0].estimate["ATT"]])
         defaults.append([name, *(f"{x.min():,.5g} to {x.max():,.5g}" for x in np.array(values).T)])
     print_table(["Data", "Method", "ATE", "ATT", "Seconds"], rows)
-    print_table(["Over seeds and shuffles", "Without treatment=", "ATT"], defaults)
+    print_table(["Over seeds, shuffles and recodings", "Without treatment=", "ATT"], defaults)
 
 
 def _binary_draw(design, seed, with_peers):

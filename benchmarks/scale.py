@@ -62,7 +62,7 @@ def run_case(label):
     start = time.perf_counter()
     res = plmstruct.fit(X, y, **options)
     fitted = time.perf_counter()
-    assert np.isfinite(res.bse).all() and np.isfinite(res.average_effects()).all(axis=None)
+    assert np.isfinite(res.effects.bse).all()
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
     print(f"{fitted - start:.2f} s|{time.perf_counter() - fitted:.2f} s|{peak:.2f} GiB")
 

@@ -25,7 +25,7 @@ PROBLEMS = {
 
 
 def our_seconds(sample):
-    return seconds(lambda: ((res := plmstruct.fit(sample.X, sample.y)).bse, res.average_effects()))
+    return seconds(lambda: plmstruct.fit(sample.X, sample.y).effects.bse)
 
 
 def main():

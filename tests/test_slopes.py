@@ -9,7 +9,7 @@ import statsmodels.api as sm
 from scipy.special import expit
 
 import plmstruct
-from benchmarks.open_designs import SLOPES, many_small_controls
+from benchmarks.open_designs import SLOPES, Case, many_small_controls
 from plmstruct.inference import controls
 
 
@@ -87,6 +87,10 @@ def test_under_a_link_the_slope_is_that_of_the_glm_with_the_variable_linear(fami
     glm = sm.GLM(y, sm.add_constant(X.assign(square=X.z**2)), theirs).fit(cov_type="HC0")
     assert "x" in res.nonlinear and abs(res.effects.params.x - glm.params.x) < 0.3 * glm.bse.x
     assert res.effects.bse.x == pytest.approx(glm.bse.x, rel=0.04)
+    alone, glm = plmstruct.fit(X[["x"]], y, family=family), sm.GLM(y, sm.add_constant(X.x), theirs).fit(cov_type="HC0")
+    np.testing.assert_allclose(
+        [alone.effects.params.x, alone.fit_plm("HC0").effects.bse.x], [glm.params.x, glm.bse.x], 1e-3
+    )
 
 
 def test_the_classical_error_of_a_slope_counts_its_curvature():
@@ -132,11 +136,34 @@ def test_the_search_for_controls_repeats_until_nothing_passes(rng, monkeypatch):
     assert all(name in found for name in Z)
 
 
-def test_a_control_must_explain_a_share_of_its_variable(rng):
-    z, noise = rng.uniform(-1, 1, (2, 9000))
-    for size, expected in ((0.05, False), (0.2, True)):
-        x = size * np.cos(14 * z) + np.linalg.qr(np.c_[np.cos(14 * z), noise])[0][:, 1] * 9000**0.5
-        assert bool(plmstruct.fit(pd.DataFrame({"x": x, "z": z}), rng.normal(size=9000)).controls["x"]) == expected
+@pytest.mark.parametrize("kind, too_little, enough", [("triple", 0.0026, 0.006), ("levels", 0.02, 0.05)])
+def test_a_control_must_explain_a_share_of_its_variable(rng, kind, too_little, enough):
+    X = pd.DataFrame(rng.choice([-1, 1], (10_000, 3)), columns=["a", "b", "c"]).assign(k=rng.integers(60, size=10_000))
+    columns = X[["a", "b", "c"]].prod(axis=1).to_frame() if kind == "triple" else pd.get_dummies(X.k, dtype=float)
+    pattern = columns @ rng.normal(size=columns.shape[1])
+    noise = sm.OLS(rng.normal(size=10_000), columns).fit().resid
+    for share in (too_little, enough):
+        x = share**0.5 * pattern / pattern.std() + noise / noise.std()
+        assert bool(plmstruct.fit(X.assign(x=x), rng.normal(size=10_000)).controls["x"]) == (share == enough)
+
+
+def test_faint_jumps_at_mass_points_are_adjusted_for():
+    def design(rng):
+        Z = pd.DataFrame(rng.exponential(size=(1000, 10)) ** 3 * (rng.random((1000, 10)) < 0.6)).add_prefix("z")
+        pattern = 0.2 * (Z == 0).sum(axis=1)
+        x = pattern + rng.normal(size=1000)
+        return Case(Z.assign(x=x), 0.5 * x + pattern + rng.normal(size=1000))
+
+    assert abs(mean_t_value(design, 20)) < 0.6
+
+
+@pytest.mark.filterwarnings("ignore:Outlier")
+def test_a_code_in_a_held_control_is_adjusted_for(rng):
+    z, coded = rng.normal(size=2000), np.arange(2000) % 20 == 0
+    pattern = np.where(coded, 0, z) + coded * np.arange(2000) % 40 / 10
+    X = pd.DataFrame({"z": np.where(coded, 999 - np.arange(2000) % 40 / 20, z), "x": pattern + rng.normal(size=2000)})
+    res = plmstruct.fit(X, 0.5 * X.x + pattern + rng.normal(size=2000), linear="z")
+    assert abs(res.effects.params.x - 0.5) < 2.5 * res.effects.bse.x
 
 
 def test_standing_controls_do_not_use_up_few_clusters(rng):

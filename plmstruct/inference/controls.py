@@ -154,9 +154,8 @@ def find_controls(model: Model) -> Controls:
     slopes = [slope for slope in model.slopes if not model.barred(slope.variable).issuperset(sources)]
     slopes.sort(key=lambda slope: model.verdict.order.index(slope.variable))
     by_kind = standing_controls(model.design, model.basis, sources if slopes else [], model.omitted_controls)
-    standing = dict(ChainMap(*by_kind.values()))
-    standing |= {column: 1.0 for v in model.verdict.whole for column in model.basis.far_levels(v) if slopes}
-    controls = Controls(standing, [kind for kind, columns in by_kind.items() if columns])
+    kinds = [kind for kind, columns in by_kind.items() if columns]
+    controls = Controls(dict(ChainMap(*by_kind.values())), kinds)
     if not slopes:
         return controls
 
