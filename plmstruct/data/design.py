@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ import pandas as pd
 from plmstruct.arrays import Floats, Ints, Mask
 from plmstruct.data import columns, naming, tables
 from plmstruct.data.columns import Variable
+from plmstruct.data.draws import uniform_draws
 from plmstruct.errors import position_of
 
 
@@ -53,6 +55,11 @@ class Design:
     @property
     def clusters(self) -> tuple[Ints, ...]:
         return self.groups or self.absorb[:1]
+
+    @cached_property
+    def draws(self) -> Floats:
+        extras = [x for x in (self.weights, self.offset, self.time) if x is not None]
+        return uniform_draws([self.y, *self.values, *extras])
 
     def linear_columns(self, variables: Sequence[int]) -> tuple[Floats, Ints]:
         """These variables with factors as dummies, columns by rows, and the variable behind each column."""

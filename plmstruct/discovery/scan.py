@@ -103,10 +103,13 @@ class Catalogue:
     def key(self, term: int) -> Key:
         return product(*(v for v in self.variables[term].tolist() if v >= 0))
 
-    def surprises(self, squares: Floats) -> tuple[Floats, Ints]:
-        """Each term's surprise at its best resolution, and that resolution, from the columns' squared scores."""
+    def surprises(self, squares: Floats, least: float = 0.0) -> tuple[Floats, Ints]:
+        """Each term's surprise at its best resolution, and that resolution, from the columns' squared scores.
+
+        A surprise that cannot reach ``least`` may be given as zero.
+        """
         best, resolution = np.empty(len(self.variables)), np.empty(len(self.variables), dtype=np.int64)
-        best_surprises(squares.astype(float, copy=False), self.cells, RESOLUTION_PRICES, best, resolution)
+        best_surprises(squares.astype(float, copy=False), self.cells, RESOLUTION_PRICES, least, best, resolution)
         return best, resolution
 
 

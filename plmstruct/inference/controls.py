@@ -86,7 +86,7 @@ class _Selection:
         catalogue = Catalogue.of(fit.sample.basis, sources, _HIGHER_ORDERS, _SCANNED_COLUMNS, cores)
         prices = self.prices.of_products(catalogue.variables) + self.multiplicity
         for slope, squares in zip(slopes, squared_scores_of_many(fit.sample, catalogue.columns, responses)):
-            surprises, resolutions = catalogue.surprises(squares)
+            surprises, resolutions = catalogue.surprises(squares, least=prices.min(initial=np.inf))
             net = np.where(surprises > prices, surprises - prices, -np.inf)
             barred = self.model.barred(slope.variable)
             terms = promising(fit, catalogue, net, resolutions, ())
@@ -113,8 +113,11 @@ class _Selection:
                 found[j] = terms
         return {own: terms for own, terms in zip(weights, found) if terms}
 
-    def test(self, rest: Remainder, own: _Weights, terms: list[Term]) -> None:
-        """Take the terms that pass in a forward selection, with the slope's variable as the response."""
+    def test(self, rest: Remainder, own: _Weights, terms: list[Term]) -> bool:
+        """Take the terms that pass in a forward selection, with the slope's variable as the response.
+
+        Returns whether its search goes on: it ends once the last of the sharp terms have failed.
+        """
         sample = rest.fit.sample
         places = {column: j for j, column in enumerate(rest.columns)}
         at = np.array([places[column] for term in terms for column in term.columns])
@@ -138,6 +141,7 @@ class _Selection:
         self.taken |= passed
         if not passed:
             self.failed[own.slope].update((term.key, term.resolution) for term in terms)
+        return bool(passed) or len(terms) == _BATCH or terms[0].key.kind in ("curve", "product")
 
     def added_to(self, controls: Controls) -> Controls:
         selected = dict.fromkeys(itertools.chain(*self.taken.values()), _VARIANCE)
@@ -167,7 +171,8 @@ def find_controls(model: Model) -> Controls:
         proposals = selection.proposals(adjustment.fit, weights) if weights else {}
         columns = dict.fromkeys(column for terms in proposals.values() for term in terms for column in term.columns)
         rest = Remainder.of(adjustment.fit, list(columns))
+        slopes = []
         for own, terms in proposals.items():
-            selection.test(rest, own, terms)
-        slopes = [own.slope for own in proposals]
+            if selection.test(rest, own, terms):
+                slopes.append(own.slope)
     return selection.added_to(controls)

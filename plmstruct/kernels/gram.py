@@ -52,10 +52,11 @@ def surprise(statistic: float, df: float) -> float:
 
 
 @kernel
-def best_surprises(squares: Floats, cells: Ints, prices: Floats, best: Floats, level: Ints) -> None:
+def best_surprises(squares: Floats, cells: Ints, prices: Floats, least: float, best: Floats, level: Ints) -> None:
     """Each term's greatest surprise less ``prices[level]``, and that level, from its columns' squared scores.
 
-    ``cells`` gives each column's term times the number of levels, plus its level. Levels are nested.
+    ``cells`` gives each column's term times the number of levels, plus its level. Levels are nested. A surprise
+    is seldom much above half of its statistic, so a statistic below ``least`` is given none.
     """
     sums, counts = np.zeros(len(best) * len(prices)), np.zeros(len(best) * len(prices))
     for c in range(len(squares)):
@@ -65,7 +66,7 @@ def best_surprises(squares: Floats, cells: Ints, prices: Floats, best: Floats, l
         total, count, best[t], level[t] = 0.0, 0.0, -np.inf, 0
         for j in range(len(prices)):
             total, count = total + sums[t * len(prices) + j], count + counts[t * len(prices) + j]
-            found = surprise(total, count) - prices[j]
+            found = (surprise(total, count) if total >= least else 0.0) - prices[j]
             if found > best[t]:
                 best[t], level[t] = found, j
 

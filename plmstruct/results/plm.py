@@ -6,6 +6,8 @@ the partialled-out columns, and V b + e the partialled-out response.
 
 import copy
 import re
+from functools import cached_property
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -20,7 +22,7 @@ from plmstruct.results.goodness import Goodness
 from plmstruct.runtime import serial_blas
 
 
-def _regression(analysis: Analysis, joint: Joint, goodness: Goodness) -> WLS:
+def _regression(analysis: Analysis, joint: Joint) -> WLS:
     model, source = analysis.model, analysis.model.source
     sample = model.fit.sample
     roots = sample.roots * np.sqrt(source.mean_weight)
@@ -39,7 +41,6 @@ def _regression(analysis: Analysis, joint: Joint, goodness: Goodness) -> WLS:
     found = OLS(endog, exog, hasconst=False) if (roots == 1).all() else WLS(endog, exog, roots**2, hasconst=False)
     # The weights are the pseudoinverse, so statsmodels need not compute it.
     found.pinv_wexog, found.normalized_cov_params, found.rank = weights, gram, len(weights)
-    found.df_resid, found.df_model, found.k_constant = goodness.df_resid, sample.n - goodness.df_resid - 1, 1
     return found
 
 
@@ -74,15 +75,28 @@ class PLMResults(Estimating, OLSResults):
     def __init__(self, analysis: Analysis, with_effects: bool = False) -> None:
         self._analysis, self._with_effects, self._goodness = analysis, with_effects, Goodness(analysis)
         self._joint = joint = analysis.all_slopes if with_effects else analysis.slopes
-        model, covariance = _regression(analysis, joint, self._goodness), analysis.covariance
+        covariance, df_resid = analysis.covariance, self._goodness.df_resid
+        sizes = SimpleNamespace(df_resid=df_resid, df_model=analysis.model.design.n - df_resid - 1, k_constant=1)
         # summary_col cannot format an empty column of floats.
         params = pd.Series(joint.values, self._labels, dtype=float if joint.labels else object)
-        super().__init__(model, params, model.normalized_cov_params, use_t=analysis.use_t)
+        super().__init__(sizes, params, use_t=analysis.use_t)
+        del self.model, self.normalized_cov_params  # they take all the rows' weights, so are built on first use
         self.scale = self._goodness.scale
         self.cov_type, self.df_resid_inference = covariance.kind, covariance.df
         self.cov_kwds = covariance.keywords | {"description": f"Standard errors: {covariance.description}."}
         self.cov_params_default, self.double_selection = joint.covariance, analysis.study.double_selection
         self.unidentified = {label: gap.explanation for label, gap in analysis.model.unidentified.items()}
+
+    @cached_property
+    @serial_blas()
+    def model(self) -> WLS:
+        model = _regression(self._analysis, self._joint)
+        model.df_resid, model.df_model, model.k_constant = self.df_resid, self.df_model, self.k_constant
+        return model
+
+    @cached_property
+    def normalized_cov_params(self) -> Floats:
+        return self.model.normalized_cov_params
 
     ssr, centered_tss, llf = map(_of_whole_model, ("ssr", "centered_tss", "llf"))
     HC0_se, HC1_se, HC2_se, HC3_se = (_under(f"HC{j}", "bse") for j in range(4))
@@ -121,7 +135,7 @@ class PLMResults(Estimating, OLSResults):
     def _results(self) -> "PLMResults":
         """With ``params`` as an array, as statsmodels' own functions expect to find under this name."""
         plain = copy.copy(self)
-        plain.params = self._joint.values
+        plain.params, plain.model = self._joint.values, self.model
         return plain
 
     @property
