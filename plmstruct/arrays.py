@@ -31,6 +31,13 @@ def correlations_with(y: Floats, columns: Iterable[Floats]) -> list[float]:
     return [float(standardised(x) @ response) / len(y) for x in columns]
 
 
+def covariance_factor(covariance: Floats) -> Floats:
+    """A matrix F with F F' = covariance, at any scales of its rows."""
+    scales = np.sqrt(covariance.diagonal().clip(0)) + 1e-150
+    sizes, axes = np.linalg.eigh(covariance / np.outer(scales, scales))
+    return scales[:, None] * axes * np.sqrt(sizes.clip(0))
+
+
 def cluster_sums(scores: Floats, clusters: Ints | None, count: int = 0) -> Floats:
     """Estimates by clusters, from estimates by rows. With no clusters, each row is its own."""
     if clusters is None:

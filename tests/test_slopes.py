@@ -213,6 +213,13 @@ def test_average_effects_of_nothing_and_of_a_constant(rng):
         assert plmstruct.fit(X.assign(one=1), y).average_effects(variables="one").isna().all(axis=None)
 
 
+@pytest.mark.parametrize("shape", [np.exp, np.positive])
+def test_idle_variables_are_not_significant_in_a_nearly_exact_fit(shape, rng):
+    X = pd.DataFrame(rng.normal(size=(300, 5))).add_prefix("x")
+    effects = plmstruct.fit(X, 3 * shape(X.x0)).effects
+    assert effects.tvalues.drop("x0").abs().max() < 0.5 and effects.tvalues.x0 > 5
+
+
 # Data are data
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from plmstruct.arrays import Floats, Mask
+from plmstruct.arrays import Floats, Mask, covariance_factor
 from plmstruct.data.columns import encode
 from plmstruct.errors import warn, warn_if_outside
 from plmstruct.inference.analysis import Analysis
@@ -22,11 +22,6 @@ _GRID_POINTS = 100
 _DRAWS = 5_000
 # A curve may be rougher than REML found. For the bias: a factor on the variances, and the least t1, times the rows.
 _ROUGHER = (1.3, 4.0), (3.0, 20.0)  # pointwise; uniform, which must also hold where the curve bends most
-
-
-def _factor_of(covariance: Floats) -> Floats:
-    sizes, axes = np.linalg.eigh(covariance)
-    return axes * np.sqrt(sizes.clip(0))
 
 
 def estimate_curve(
@@ -48,8 +43,8 @@ def estimate_curve(
         targets = within_groups(targets, fit if is_curved else model.loose, [rows] * count)
     found = analysis.study.estimate(targets, fit, *((fit, prior) if is_curved else ()))
     covariance, shift = analysis.joint([found]).covariance, found.values - reduced.values
-    sampling = _factor_of(curve.sampling @ curve.sampling.T) if curve.sampling.any() else mixing[:, :0]
-    return curve.values + mixing @ shift, np.hstack([mixing @ _factor_of(covariance), sampling])
+    sampling = covariance_factor(curve.sampling @ curve.sampling.T) if curve.sampling.any() else mixing[:, :0]
+    return curve.values + mixing @ shift, np.hstack([mixing @ covariance_factor(covariance), sampling])
 
 
 def _uniform_critical(analysis: Analysis, factor: Floats, alpha: float) -> float:
@@ -96,7 +91,7 @@ def _level_effects(analysis: Analysis, v: int, rows: Mask, reference: Any, respo
     if reference is not None:
         against = against - against[int(encode(pd.Series([reference]), analysis.model.design.variables[v])[0])]
     values = np.where(np.abs(against) @ ~effects.estimable > 0, np.nan, against @ joint.values)
-    return values, against @ _factor_of(joint.covariance)
+    return values, against @ covariance_factor(joint.covariance)
 
 
 def partial_effect(

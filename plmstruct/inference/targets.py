@@ -13,11 +13,14 @@ from typing import Any
 
 import numpy as np
 
-from plmstruct.arrays import Floats, Ints, Mask
+from plmstruct.arrays import Floats, Ints, Mask, covariance_factor
 from plmstruct.basis.functions import Column
 from plmstruct.fitting.reml import Fit
 from plmstruct.fitting.sample import Sample, by_rows, sum_over_rows
 from plmstruct.inference.adjustment import Adjustment
+
+_ROUNDING = 1e-6  # of the response's standard deviation
+_APPROXIMATION = 0.01  # of the standard deviation of the fitted curves and interactions
 
 
 @dataclass(frozen=True)
@@ -117,6 +120,17 @@ def _curvature(fit: Fit, adjustment: Adjustment, owners: Ints) -> Floats:
     return coefficients
 
 
+def _unseen_variance(fit: Fit) -> float:
+    """What a nearly exact fit's error variance lacks of the least that is believed.
+
+    Its residuals are rounding, or the basis' own misses. Those follow the covariates and do not average out, so without
+    this a slope of zero would look significant.
+    """
+    curved = fit.effects[fit.unpenalised :]
+    least = (_ROUNDING**2 * fit.total + _APPROXIMATION**2 * (curved @ curved)) / fit.sample.n
+    return max(least - fit.scale, 0.0)
+
+
 def estimate(fit: Fit, adjustment: Adjustment, targets: Targets, prior: Fit | None = None) -> Estimates:
     """``adjustment`` is ``fit`` with the controls and the weights' variances; ``prior`` has those for the bias."""
     sample, columns, penalties = fit.sample, adjustment.fit.columns, adjustment.fit.penalties
@@ -155,6 +169,9 @@ def estimate(fit: Fit, adjustment: Adjustment, targets: Targets, prior: Fit | No
 
     precisions = np.append((prior or adjustment.base).penalties, penalties[width:])
     deviations = np.divide(1, np.sqrt(precisions), out=np.zeros(len(columns)), where=precisions > 0)
+    bias = np.sqrt(fit.scale * fit.inflation) * imbalance * deviations
+    if unseen := _unseen_variance(fit):
+        bias = np.hstack([bias, covariance_factor(unseen * loadings @ gram[1:, 1:] @ loadings.T)])
     return Estimates(
         labels=targets.labels,
         values=values,
@@ -165,6 +182,6 @@ def estimate(fit: Fit, adjustment: Adjustment, targets: Targets, prior: Fit | No
         loadings=loadings,
         direct=direct,
         sampling=targets.sampling,
-        bias=np.sqrt(fit.scale * fit.inflation) * imbalance * deviations,
+        bias=bias,
         misfit=misfit,
     )
