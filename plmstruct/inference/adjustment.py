@@ -75,3 +75,16 @@ class Adjustment:
         for rows, q in axes:
             half[rows] -= half[rows] @ q @ q.T
         return half @ self.fit.root
+
+    def balance(self, functionals: Floats, axes: list[tuple[Ints, Floats]]) -> tuple[Floats, Floats]:
+        """The loadings of the weights that reproduce these functionals, and by how much they miss each column.
+
+        One solution misses a column by its penalty times its loading. What it misses of the controls is solved for once
+        more (twicing), which squares the share that is left.
+        """
+        penalties = self.fit.penalties
+        is_control = np.arange(len(penalties)) >= len(self.base.columns)
+        loadings = self.solve(functionals, axes)
+        missed = loadings * penalties * is_control
+        loadings += self.solve(missed, axes)
+        return loadings, loadings * penalties - missed

@@ -76,11 +76,6 @@ class Estimates:
         weigh = replace(self, misfit=None).weigher()
         return by_rows((len(self.labels),), self.sample.n, len(self.columns), lambda rows: weigh(rows)[0])
 
-    def take(self, kept: Ints) -> "Estimates":
-        parts = {name: getattr(self, name) for name in ("values", "loadings", "direct", "sampling", "bias", "misfit")}
-        taken: dict[str, Any] = {name: None if part is None else part[kept] for name, part in parts.items()}
-        return replace(self, labels=[self.labels[j] for j in kept], **taken)
-
 
 def is_estimable(fit: Fit, functionals: Floats) -> Floats:
     """Whether each functional is the same for every solution, where some columns are collinear."""
@@ -147,12 +142,7 @@ def estimate(fit: Fit, adjustment: Adjustment, targets: Targets, prior: Fit | No
 
     owners = set(targets.owners.tolist())
     axes = [(np.flatnonzero(targets.owners == v), adjustment.axes(v, targets.straight)) for v in owners]
-    loadings = adjustment.solve(wanted, axes)
-    # The weights miss each penalised column by its penalty times its loading. What they miss of the controls is solved
-    # for once more (twicing), which squares the share that is left.
-    missed = loadings * penalties * (np.arange(len(columns)) >= width)
-    loadings += adjustment.solve(missed, axes)
-    imbalance = loadings * penalties - missed
+    loadings, imbalance = adjustment.balance(wanted, axes)
 
     gram = sample.gram(columns)
     scores = gram[0, 1:] - gram[1:, 1 : width + 1] @ fit.coefficients
