@@ -53,3 +53,10 @@ def test_loadings_found_on_a_subsample_are_tested_on_every_row():
     X = households[["e401k", "inc", "marr", "male", "age", "fsize", "pira"]]
     res = plmstruct.fit(X, households.nettfa, treatment="e401k")
     assert res.indices and res.structure.p_value["pira"] < 1e-4
+
+
+def test_the_loadings_errors_do_not_depend_on_the_controls():
+    sample = draw("ridge", 0)
+    res = plmstruct.fit(sample.X, sample.y)
+    plain = res.fit_plm(double_selection=False).indices[0]
+    np.testing.assert_allclose(res.indices[0].std_err, plain.std_err, rtol=0.05)

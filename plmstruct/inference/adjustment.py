@@ -62,8 +62,11 @@ class Adjustment:
         return start + np.flatnonzero(self.model.basis.holds(self._columns[start:], sorted(self.model.barred(v))))
 
     def axes(self, v: int, straight: bool) -> Floats:
-        """Q for the estimates of a variable, or of none if ``v`` is -1. ``straight`` leaves out its curvature too."""
-        left_out = self.barred_controls(v) if v >= 0 else np.empty(0, dtype=int)
+        """Q for the estimates of a variable. ``straight`` leaves out its curvature too.
+
+        An index's loadings, for which ``v`` is -1, are the fit's own and have no controls.
+        """
+        left_out = self.barred_controls(v) if v >= 0 else np.arange(len(self.base.columns), len(self.fit.columns))
         if straight:
             left_out = np.append(self.model.curvature(v, self.base), left_out)
         identified = left_out[self.fit.root[left_out, left_out] > 0]
