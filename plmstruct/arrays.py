@@ -1,14 +1,13 @@
 """Array type aliases, standardising and sums by cluster."""
 
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-Floats = NDArray[Any]
-Ints = NDArray[Any]
-Mask = NDArray[Any]
+Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
+Mask = NDArray[np.bool_]
 Rows = slice | Ints
 
 
