@@ -14,8 +14,7 @@ from benchmarks.scenarios import SCENARIOS
 
 ABLATIONS = {
     "default": {},
-    "no pairwise loss": {"plmstruct.discovery.stage.add_indices": lambda search, fit: fit},
-    "no variance weights": {"plmstruct.discovery.stage.LogVariance.of": lambda fit, variables: None},
+    "no pairwise loss": {"plmstruct.discovery.stage.add_indices": lambda search, seed: search},
 }
 
 

@@ -3,62 +3,64 @@
 import inspect
 from collections import ChainMap
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from plmstruct.data import tables
 from plmstruct.data.design import Design
 from plmstruct.data.reading import read_design
 from plmstruct.data.rows import RowOptions
-from plmstruct.discovery.roles import Options
+from plmstruct.discovery.options import Options
 from plmstruct.discovery.stage import METHODS
 from plmstruct.errors import check_choice, check_count, check_number, listed, position_of, positions_of
-from plmstruct.fitting.families import Family
 from plmstruct.hessian.problem import Tuning, check_size
+from plmstruct.likelihoods.base import Likelihood
+from plmstruct.likelihoods.choice import likelihood_of
 from plmstruct.pipeline import study_of
 from plmstruct.results.structure import StructureResults
 
 
-def _treatment(design: Design, treatment: Any, family: Family) -> int | None:
-    if len(names := listed(treatment)) > 1:
+def _treatment(design: Design, treatment: Any, likelihood: Likelihood) -> int | None:
+    names = listed(treatment)
+    if len(names) > 1:
         raise ValueError(f"treatment must be one name; got {len(names)}.")
     v = position_of(names[0], design.names, "treatment") if names else None
     if design.instruments is None:
         return v
     if v is None:
         raise ValueError("instruments need treatment=, the name of the variable that they move.")
-    if not family.is_linear:
-        raise ValueError(f"instruments need least squares, not family={family.name!r}.")
-    if (needed := len(design.variables[v].labels)) != 1:
-        cause = (
-            f"Too few instruments: {len(design.instruments)} for" if len(design.instruments) < needed else "There are"
-        )
+    if not likelihood.has_identity_link:
+        raise ValueError(f"instruments need least squares, not family={likelihood.name!r}.")
+    needed = len(design.variables[v].labels)
+    given = len(design.instruments)
+    if needed != 1:
+        cause = f"Too few instruments: {given} for" if given < needed else "There are"
         raise ValueError(f"{cause} {needed} columns in the treatment {names[0]!r}, and only one can be instrumented.")
     return v
 
 
-def _options(
-    design: Design,
-    linear: Any,
-    nonlinear: Any,
-    treatment: Any,
-    family: Family,
-    alpha: float,
-    min_effect: float,
-    method: str,
-    seed: int,
-) -> Options:
+def _search_options(alpha: float, min_effect: float, method: str, seed: int, family: Any) -> Options:
     check_number(alpha, "alpha", 0, 1)
     check_number(min_effect, "min_effect", 0, 1, closed=True)
     check_choice(method, METHODS, "method")
     check_count(seed, "seed", 0)
-    held, forced = positions_of(linear, design.names, "linear"), positions_of(nonlinear, design.names, "nonlinear")
-    if held & forced:
-        raise ValueError(f"{design.names[min(held & forced)]!r} is in both linear and nonlinear.")
     if method == "direct" and (alpha, min_effect) != (Options.alpha, Options.min_effect):
         raise ValueError("alpha and min_effect apply to method='adaptive' only: method='direct' runs no tests.")
-    if (v := _treatment(design, treatment, family)) in forced and design.instruments is not None:
+    likelihood = likelihood_of(family)
+    return Options(
+        alpha=float(alpha), min_effect=float(min_effect), method=method, seed=int(seed), likelihood=likelihood
+    )
+
+
+def _with_roles(options: Options, design: Design, linear: Any, nonlinear: Any, treatment: Any) -> Options:
+    held = positions_of(linear, design.names, "linear")
+    forced = positions_of(nonlinear, design.names, "nonlinear")
+    if held & forced:
+        raise ValueError(f"{design.names[min(held & forced)]!r} is in both linear and nonlinear.")
+    v = _treatment(design, treatment, options.likelihood)
+    if v in forced and design.instruments is not None:
         raise ValueError("An instrumented treatment is linear; take it out of nonlinear=.")
-    return Options(held, forced, float(alpha), float(min_effect), method, int(seed), family, v)
+    return replace(options, held=held, forced=forced, treatment=v)
 
 
 def callers_names() -> Mapping[str, Any]:
@@ -78,6 +80,7 @@ def fit(
     min_effect: float = Options.min_effect,
     weights: Any = None,
     groups: Any = None,
+    strata: Any = None,
     absorb: Any = None,
     time: Any = None,
     family: Any = "gaussian",
@@ -97,10 +100,12 @@ def fit(
     y : the response.
     linear, nonlinear : names whose role is fixed. A variable held linear has no interactions either.
     categorical : columns to read as factors. Category, boolean and text columns always are.
-    alpha : the chance, in large samples, of calling any linear variable nonlinear.
+    alpha : the chance, in large samples, of calling any linear variable nonlinear, other than as one of a group of
+        close variables among which some real curvature has no sure owner.
     min_effect : share of the variance of ``y`` below which curvature is reported but left out of the model.
     weights : sampling weights; their scale does not matter. They are not frequency weights: a row counts once.
-    groups : cluster labels. Two columns mean two-way clustering, not strata and sampling units.
+    groups : cluster labels. Two columns mean two-way clustering.
+    strata : a survey's strata. ``groups`` are then its sampling units, numbered within the strata or across them.
     absorb : fixed-effect labels, one column or several. Like ``groups``, it may name levels of the index of ``X``.
     time : each row's time, so that tests and errors allow for serial correlation. Default: a date column of ``X`` with
         no repeats, if there are no clusters. ``False`` takes none.
@@ -116,9 +121,9 @@ def fit(
     if method == "direct":
         rows, columns = tables.as_frame(X, "X").shape
         check_size(rows, columns, Tuning())
-    family = Family.of(family)
+    options = _search_options(alpha, min_effect, method, seed, family)
     row_options = RowOptions(
-        weights=weights, groups=groups, absorb=absorb, time=time, offset=offset, instruments=instruments
+        weights=weights, groups=groups, strata=strata, absorb=absorb, time=time, offset=offset, instruments=instruments
     )
     design, source = read_design(
         X,
@@ -126,10 +131,10 @@ def fit(
         row_options,
         categorical=categorical,
         missing=missing,
-        family=family.name,
+        likelihood=options.likelihood,
         many_controls=treatment is not None,
     )
-    options = _options(design, linear, nonlinear, treatment, family, alpha, min_effect, method, seed)
+    options = _with_roles(options, design, linear, nonlinear, treatment)
     return StructureResults(study_of(design, source, options, progress), progress)
 
 
@@ -144,6 +149,7 @@ def fit_formula(
     min_effect: float = Options.min_effect,
     weights: Any = None,
     groups: Any = None,
+    strata: Any = None,
     absorb: Any = None,
     time: Any = None,
     family: Any = "gaussian",
@@ -157,16 +163,15 @@ def fit_formula(
 ) -> StructureResults:
     """``fit`` with the candidates listed in a formula, such as ``"lwage ~ educ + log(exper) + C(region)"``.
 
-    A product such as ``a:b`` is a regressor held linear. ``weights``, ``groups``, ``absorb``, ``time``, ``offset``
-    and ``instruments`` may name columns or index levels;
-    ``absorb="sector:year"`` has an effect for each combination.
+    A product such as ``a:b`` is a regressor held linear. The options that give a value for each row may name columns
+    or index levels; ``absorb="sector:year"`` has an effect for each combination.
     A formula runs as Python code, so never build one from text that you do not trust.
     """
     from plmstruct.data.formula import read_formula
 
-    family = Family.of(family)
+    options = _search_options(alpha, min_effect, method, seed, family)
     row_options = RowOptions(
-        weights=weights, groups=groups, absorb=absorb, time=time, offset=offset, instruments=instruments
+        weights=weights, groups=groups, strata=strata, absorb=absorb, time=time, offset=offset, instruments=instruments
     )
     design, source, held, spelled = read_formula(
         formula,
@@ -175,9 +180,8 @@ def fit_formula(
         row_options,
         categorical=categorical,
         missing=missing,
-        family=family.name,
+        likelihood=options.likelihood,
         many_controls=treatment is not None,
     )
-    roles = spelled(linear) + held, spelled(nonlinear), spelled(treatment)
-    options = _options(design, *roles, family, alpha, min_effect, method, seed)
+    options = _with_roles(options, design, spelled(linear) + held, spelled(nonlinear), spelled(treatment))
     return StructureResults(study_of(design, source, options, progress), progress)

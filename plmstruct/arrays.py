@@ -1,4 +1,4 @@
-"""Array type aliases, standardising and sums by cluster."""
+"""Array types, and small operations that several folders share."""
 
 from collections.abc import Iterable
 
@@ -10,14 +10,17 @@ Ints = NDArray[np.int64]
 Mask = NDArray[np.bool_]
 Rows = slice | Ints
 
+TINY = 1e-150  # added to a denominator that can be zero; its square is still a number
+
 
 def centre_and_scale(values: Floats) -> tuple[float, float]:
     """Mean and standard deviation (1 for a constant), safe from overflow at any magnitude."""
-    centre, span = float(values.mean()), float(values.max() - values.min())
+    span = float(values.max() - values.min())
     if span == 0:
         return float(values[0]), 1.0
-    unit = (values - centre) / span
-    return centre, span * float(np.sqrt(unit @ unit / len(unit)))
+    centre = float(values.mean())
+    deviations = (values - centre) / span
+    return centre, span * float(np.sqrt(deviations @ deviations / len(values)))
 
 
 def standardised(values: Floats) -> Floats:
@@ -30,16 +33,21 @@ def correlations_with(y: Floats, columns: Iterable[Floats]) -> list[float]:
     return [float(standardised(x) @ response) / len(y) for x in columns]
 
 
+def sums_of_squares(matrix: Floats) -> Floats:
+    """Of each row of a matrix."""
+    return np.einsum("ij,ij->i", matrix, matrix)
+
+
 def covariance_factor(covariance: Floats) -> Floats:
     """A matrix F with F F' = covariance, at any scales of its rows."""
-    scales = np.sqrt(covariance.diagonal().clip(0)) + 1e-150
-    sizes, axes = np.linalg.eigh(covariance / np.outer(scales, scales))
-    return scales[:, None] * axes * np.sqrt(sizes.clip(0))
+    scales = np.sqrt(covariance.diagonal().clip(0)) + TINY
+    eigenvalues, eigenvectors = np.linalg.eigh(covariance / np.outer(scales, scales))
+    return scales[:, None] * eigenvectors * np.sqrt(eigenvalues.clip(0))
 
 
-def cluster_sums(scores: Floats, clusters: Ints | None, count: int = 0) -> Floats:
+def cluster_sums(scores: Floats, clusters: Ints | None) -> Floats:
     """Estimates by clusters, from estimates by rows. With no clusters, each row is its own."""
     if clusters is None:
         return scores
-    count = count or clusters.max() + 1
-    return np.array([np.bincount(clusters, row, count) for row in scores]).reshape(-1, count)
+    sums = np.array([np.bincount(clusters, row) for row in scores], dtype=float)
+    return sums.reshape(-1, clusters.max() + 1)

@@ -4,7 +4,6 @@ The terms are held fixed, and the raw variables behind them are the candidates. 
 line, so a line that the formula lacks is tested first, with a share of alpha.
 """
 
-import math
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -20,18 +19,22 @@ from plmstruct.data.columns import Variable, read_covariate
 from plmstruct.data.design import Design, Source
 from plmstruct.data.relations import Relations, find_relations
 from plmstruct.data.rows import RowOptions
-from plmstruct.discovery.evidence import Errors, Remainder
-from plmstruct.discovery.roles import Options
-from plmstruct.discovery.search import ENTRY
-from plmstruct.discovery.shares import RESOLUTION_PRICES
+from plmstruct.discovery.options import Options
+from plmstruct.discovery.scores import Remainder
+from plmstruct.discovery.selector import ENTRY
 from plmstruct.discovery.stage import discover
 from plmstruct.discovery.start import linear_fit
+from plmstruct.discovery.testing import weigh_evidence
 from plmstruct.errors import check_count, check_number
-from plmstruct.fitting.families import EXACTLY, Family
-from plmstruct.inference.model import Model, identify
+from plmstruct.fitting.reml import EXACTLY, Fit
+from plmstruct.inference.identification import identify
+from plmstruct.inference.model import Model
+from plmstruct.likelihoods.choice import likelihood_of
 from plmstruct.results.layout import Summary, Table
-from plmstruct.results.names import blocks_of, term_name
+from plmstruct.results.names import shown_terms
 from plmstruct.runtime import progress_bar, serial_blas
+from plmstruct.terms.line import Line
+from plmstruct.terms.multiplicity import RESOLUTION_SHARES
 
 _LINES_SHARE = 0.2  # of alpha, if any line is absent
 
@@ -113,27 +116,25 @@ def _with_candidates(design: Design, source: Source) -> tuple[Design, list[int]]
     return whole, [v for v in range(len(raw)) if v not in computed]
 
 
-def _absent_lines(
-    design: Design, basis: Basis, terms: list[int], absent: list[int], family: Family
-) -> dict[int, float]:
-    """The p-value of each line that the terms do not span."""
-    if not absent:
-        return {}
-    null = family.settle(linear_fit(design, basis, terms, Options(frozenset(terms), family=family)), EXACTLY)[0]
-    lines = {v: columns for v in absent if (columns := basis.lines(v, whole=True))}
-    scores = {v: Remainder.of(null, columns).in_turn([(0, [len(columns)])])[0] for v, columns in lines.items()}
-    scores = {v: score for v, score in scores.items() if len(score.effects)}
-    found = Errors(null, null.residual, null.scale, null.df).test(list(scores.values()))
-    # A line has one resolution, so it pays nothing for the choice of one.
-    return {v: 1.0 if null.is_exact else e.p_value / math.exp(RESOLUTION_PRICES[0]) for v, e in zip(scores, found)}
+def _absent_lines(null: Fit, absent: list[int]) -> dict[int, float]:
+    """The p-value of each of these variables' lines that the fit does not span."""
+    blocks = [block for block in (Line((v,)).block(null.sample.basis) for v in absent) if block.columns]
+    scores = [Remainder.of(null, [block]).alone(block) for block in blocks]
+    scores = [own for own in scores if len(own.effects)]
+    p_values = {}
+    for own, evidence in zip(scores, weigh_evidence(null, scores)):
+        # A line has one resolution, so it pays nothing for the choice of one.
+        p_values[own.block.term.variables[0]] = 1.0 if null.is_exact else evidence.p_value * RESOLUTION_SHARES[0]
+    return p_values
 
 
 def _lacking(model: Model, v: int) -> list[str]:
     """The variable's terms, less those that only came along with the others and have been shrunk away."""
-    fit, blocks = model.fit, blocks_of(model)
-    keys = [key for key in blocks + [k for k in fit.terms if k.kind not in ("curve", "product")] if v in key.variables]
-    keys = [key for key in keys if key in fit.terms and fit.term_edf(key) > 0.5] or keys[:1]
-    return list(dict.fromkeys(term_name(model, key) for key in keys))
+    fit = model.fit
+    terms = shown_terms(model) + [term for term in fit.terms if term.section != "model"]
+    own = [term for term in terms if v in term.variables]
+    in_use = [term for term in own if term in fit.terms and fit.term_edf(term) > 0.5]
+    return list(dict.fromkeys(term.label(fit) for term in in_use or own[:1]))
 
 
 @serial_blas()
@@ -141,18 +142,23 @@ def _table(design: Design, source: Source, options: Options) -> pd.DataFrame:
     whole, candidates = _with_candidates(design, source)
     if not candidates:
         raise ValueError("formula: its terms use no column of data, so there is nothing to search.")
-    basis, terms = Basis(whole), [whole.names.index(name) for name in design.names]
-    lines = _absent_lines(whole, basis, terms, [v for v in candidates if v not in terms], options.family)
-    share, others = 1 - _LINES_SHARE * bool(lines), frozenset(range(len(whole.variables))) - set(candidates)
+    basis = Basis(whole)
+    terms = [whole.names.index(name) for name in design.names]
+    null = linear_fit(whole, basis, terms, replace(options, held=frozenset(terms))).converged(EXACTLY)
+    lines = _absent_lines(null, [v for v in candidates if v not in terms])
+
+    share = 1 - _LINES_SHARE if lines else 1.0
+    others = frozenset(range(len(whole.variables))) - set(candidates)
     roles = replace(options, held=others & set(terms), omitted=others - set(terms), alpha=share * options.alpha)
-    model, rows = identify(discover(whole, roles, basis, Relations()), source), []
+    model = identify(discover(whole, roles, basis, Relations()), source)
+    rows = []
     for v in candidates:
-        of_line = lines.get(v, np.inf) * max(len(lines), 1) / _LINES_SHARE
+        of_line = lines[v] * len(lines) / _LINES_SHARE if v in lines else np.inf
         p_value = min(model.verdict.p_values.get(v, 1.0) / share, of_line)
-        lacks = (
-            _lacking(model, v) if v in model.verdict.nonlinear else [whole.names[v]] * bool(of_line <= options.alpha)
+        lacks = [whole.names[v]] if of_line <= options.alpha else []
+        rows.append(
+            (p_value if p_value <= ENTRY else 1.0, _lacking(model, v) if v in model.verdict.nonlinear else lacks)
         )
-        rows.append((p_value if p_value <= ENTRY else 1.0, lacks))
     return pd.DataFrame(rows, pd.Index([whole.names[v] for v in candidates], name="variable"), ["p_value", "lacks"])
 
 
@@ -164,6 +170,7 @@ def check_formula(
     categorical: Any = None,
     weights: Any = None,
     groups: Any = None,
+    strata: Any = None,
     absorb: Any = None,
     time: Any = None,
     family: Any = "gaussian",
@@ -181,8 +188,8 @@ def check_formula(
 
     check_number(alpha, "alpha", 0, ENTRY)
     check_count(seed, "seed", 0)
-    options = Options(alpha=float(alpha), seed=int(seed), family=Family.of(family), held_are_terms=True)
-    row_options = RowOptions(weights=weights, groups=groups, absorb=absorb, time=time, offset=offset)
+    options = Options(alpha=float(alpha), seed=int(seed), likelihood=likelihood_of(family), held_are_terms=True)
+    row_options = RowOptions(weights=weights, groups=groups, strata=strata, absorb=absorb, time=time, offset=offset)
     design, source, *_ = read_formula(
         formula,
         data,
@@ -190,7 +197,7 @@ def check_formula(
         row_options,
         categorical=categorical,
         missing=missing,
-        family=options.family.name,
+        likelihood=options.likelihood,
     )
     with progress_bar(progress, "plmstruct: checking the formula"):
         return FormulaCheck(formula, design.n, options.alpha, _table(design, source, options))

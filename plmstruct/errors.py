@@ -27,13 +27,16 @@ class TooLittleInformation(ValueError):
 
 def warn(message: str, category: type[Warning] = PLMWarning) -> None:
     """Warn at the user's own line, however deep the call."""
-    frame, level = inspect.currentframe(), 1
+    frame = inspect.currentframe()
+    level = 1
     while frame and frame.f_globals.get("__name__", "").startswith(("plmstruct.", "functools", "contextlib")):
-        frame, level = frame.f_back, level + 1
+        frame = frame.f_back
+        level += 1
     warnings.warn(message, category, stacklevel=level)
 
 
 def position_of(name: object, names: Sequence[str], argument: str) -> int:
+    """Where ``name`` is among ``names``. The error for an unknown name suggests the nearest."""
     if str(name) in names:
         return names.index(str(name))
     by_case = {known.lower(): known for known in names}
@@ -46,9 +49,9 @@ def listed(chosen: Any) -> list[str]:
     """One name, several or none, as a list."""
     if chosen is None:
         return []
-    return (
-        [str(chosen)] if isinstance(chosen, str) or not isinstance(chosen, Iterable) else [str(name) for name in chosen]
-    )
+    if isinstance(chosen, str) or not isinstance(chosen, Iterable):
+        return [str(chosen)]
+    return list(map(str, chosen))
 
 
 def positions_of(chosen: Any, names: Sequence[str], argument: str) -> frozenset[int]:
@@ -76,6 +79,11 @@ def check_count(value: Any, argument: str, least: int = 1) -> None:
 
 def warn_if_outside(values: Any, span: tuple[float, float], name: str, consequence: str) -> None:
     low, high = span
-    if count := int(((values < low) | (values > high)).sum()):
+    count = ((values < low) | (values > high)).sum()
+    if count:
         where = f"{count:,} value(s) of {name!r} lie outside the fitted range [{low:g}, {high:g}]"
         warn(f"Extrapolation: {where}; {consequence}.", ExtrapolationWarning)
+
+
+def listing(names: list[str], most: int = 8) -> str:
+    return ", ".join(names if len(names) <= most else [*names[: most - 1], f"{len(names) - most + 1} more"])

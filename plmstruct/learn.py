@@ -9,15 +9,16 @@ from plmstruct.data.reading import read_design
 from plmstruct.data.relations import Relations
 from plmstruct.data.rows import RowOptions
 from plmstruct.data.tables import as_frame
-from plmstruct.discovery.roles import Options
+from plmstruct.discovery.options import Options
 from plmstruct.discovery.stage import discover
-from plmstruct.discovery.start import tame_rows
 from plmstruct.errors import check_choice, check_count, check_number, warn
 from plmstruct.hessian.features import KERNELS
 from plmstruct.hessian.problem import Tuning, check_size
 from plmstruct.hessian.selection import select
-from plmstruct.inference.model import identify
-from plmstruct.results.hessian import Derivatives, HessianResults, ModelDerivatives, SolvedDerivatives
+from plmstruct.inference.identification import identify
+from plmstruct.likelihoods.least_squares import LEAST_SQUARES
+from plmstruct.results.derivatives import ModelDerivatives
+from plmstruct.results.hessian import Derivatives, HessianResults, SolvedDerivatives
 from plmstruct.results.notes import warnings_of
 from plmstruct.runtime import progress_bar, serial_blas
 
@@ -51,9 +52,8 @@ def learn_hessian(
     """Learn the gradient and Hessian of the regression of ``y`` on ``X`` from the pairwise loss of He and Wang (2020).
 
     Tuning values refer to standardised ``X`` and ``y``. The metric is learned unless a width, ``lambda0``, the kernel,
-    ``local_intercept`` or ``detrend`` is set.
-    ``rank="full", local_intercept=False, detrend=False`` is the
-    exact problem.
+    ``local_intercept`` or ``detrend`` is set. ``rank="full", local_intercept=False, detrend=False`` is the exact
+    problem.
 
     Parameters
     ----------
@@ -80,15 +80,27 @@ def learn_hessian(
         if value is not None:
             check_number(value, name)
     rows, width = as_frame(X, "X").shape
-    features: Any = max(rows, 1) if rank == "full" else Tuning.rank if rank is None else rank
-    for name, value in {"rank": features, "anchors": anchors, "max_iter": max_iter}.items():
+    feature_count: Any = Tuning.rank if rank is None else rank
+    if rank == "full":
+        feature_count = max(rows, 1)
+    for name, value in {"rank": feature_count, "anchors": anchors, "max_iter": max_iter}.items():
         if value is not None:
             check_count(value, name)
     check_count(seed, "seed", 0)
     check_choice(refit, (None, True, False), "refit")
-    anchors = anchors or max(features, Tuning.anchors if local_intercept else _ANCHORS_WITHOUT_INTERCEPT)
+    default_anchors = Tuning.anchors if local_intercept else _ANCHORS_WITHOUT_INTERCEPT
     tuning = Tuning(
-        lambda0, bandwidth, kernel, kernel_width, features, anchors, local_intercept, detrend, gamma, tol, max_iter
+        lambda0=lambda0,
+        bandwidth=bandwidth,
+        kernel=kernel,
+        kernel_width=kernel_width,
+        rank=feature_count,
+        anchors=anchors or max(feature_count, default_anchors),
+        local_intercept=local_intercept,
+        detrend=detrend,
+        gamma=gamma,
+        tol=tol,
+        max_iter=max_iter,
     )
     check_size(rows, width, tuning)
     if refit is None:  # whoever states the objective wants its solution
@@ -99,13 +111,13 @@ def learn_hessian(
     if not varying:
         raise ValueError("Every column of X is constant.")
     with progress_bar(progress, "plmstruct: learning the Hessian"):
-        tame, rng = tame_rows(design) if refit else design, np.random.default_rng(seed)
-        selection = select(*tame.linear_columns(varying), tame.y, tame.weights, None, tuning, lambda1, rng)
+        bulk = LEAST_SQUARES.rows_to_search(design) if refit else design
+        rng = np.random.default_rng(seed)
+        selection = select(*bulk.linear_columns(varying), bulk.y, bulk.weights, None, tuning, lambda1, rng)
         derivatives: Derivatives = SolvedDerivatives(design, selection)
         if refit:
-            model = identify(
-                discover(design, Options(method="direct", selection=selection), relations=Relations()), source
-            )
+            discovery = discover(design, Options(method="direct", selection=selection), relations=Relations())
+            model = identify(discovery, source)
             for note in warnings_of(model):
                 warn(note)
             derivatives = ModelDerivatives.of(model)

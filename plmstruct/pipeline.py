@@ -6,11 +6,11 @@ from plmstruct.basis.functions import Basis
 from plmstruct.data.design import Design, Source
 from plmstruct.data.relations import Relations, find_relations
 from plmstruct.discovery.many import idle_controls, without_omitted
-from plmstruct.discovery.roles import Options
+from plmstruct.discovery.options import Options
 from plmstruct.discovery.stage import discover
 from plmstruct.errors import ConvergenceWarning, PLMWarning, warn
+from plmstruct.inference.identification import identify
 from plmstruct.inference.instruments import instrument
-from plmstruct.inference.model import identify
 from plmstruct.inference.study import Study
 from plmstruct.results.notes import NOT_CONVERGED, warnings_of
 from plmstruct.runtime import progress_bar, serial_blas

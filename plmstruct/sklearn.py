@@ -19,42 +19,43 @@ from plmstruct import api
 from plmstruct.arrays import Floats
 from plmstruct.data import columns, tables
 from plmstruct.data.columns import Variable
-from plmstruct.discovery.roles import Options
-from plmstruct.errors import TooLittleInformation, check_choice, positions_of, warn
-from plmstruct.fitting.families import Family
+from plmstruct.discovery.options import Options
+from plmstruct.errors import TooLittleInformation, check_choice, listed, warn
+from plmstruct.likelihoods.choice import likelihood_of
 from plmstruct.runtime import serial_blas
 
 
-@dataclass(frozen=True)
-class _Shrunk:
-    """A linear model with a ridge penalty, for data on which no structure can be found."""
+class _Ridge:
+    """A linear model with a ridge penalty on standardised columns, for data that ``fit`` refuses.
 
-    variables: list[Variable]
-    scaler: StandardScaler
-    model: Any
+    ``values`` is variables by rows. Calling it gives the mean of the response.
+    """
 
-    @staticmethod
-    def _columns(variables: list[Variable], values: Floats) -> Floats:
-        return np.vstack([np.ones(values.shape[1]), *(v.linear_columns(x) for v, x in zip(variables, values))]).T
+    def __init__(self, variables: list[Variable], values: Floats, y: Floats, weights: Floats, family: str) -> None:
+        self.variables = variables
+        self.scaler = StandardScaler()
+        X = self.scaler.fit_transform(self._columns(values), sample_weight=weights)
+        if family == "gaussian":
+            self.model = Ridge().fit(X, y, weights)
+        elif family == "poisson":
+            self.model = PoissonRegressor(alpha=1 / weights.sum(), solver="newton-cholesky").fit(X, y, weights)
+        else:  # each row counts both as an event and as none, so that shares work too
+            self.model = LogisticRegression(solver="newton-cholesky")
+            self.model.fit(np.vstack([X, X]), np.repeat([1, 0], len(y)), np.append(weights * y, weights * (1 - y)))
 
-    @classmethod
-    def of(cls, variables: list[Variable], values: Floats, y: Floats, weights: Floats, family: Family) -> "_Shrunk":
-        X, scaler = cls._columns(variables, values), StandardScaler()
-        X = scaler.fit_transform(X, sample_weight=weights)
-        if family.is_binomial:  # each row as an event and as none, so that shares work too
-            X, y, weights = np.vstack([X, X]), np.repeat([1, 0], len(y)), np.append(weights * y, weights * (1 - y))
-            model = LogisticRegression(solver="newton-cholesky", tol=1e-10)
-        else:
-            model = Ridge() if family.is_linear else PoissonRegressor(alpha=1 / weights.sum(), solver="newton-cholesky")
-        return cls(variables, scaler, model.fit(X, y, sample_weight=weights))
+    def _columns(self, values: Floats) -> Floats:
+        constant = np.ones(values.shape[1])  # or factors of one level would leave no column
+        return np.vstack([constant, *map(Variable.linear_columns, self.variables, values)]).T
 
     def __call__(self, values: Floats) -> Floats:
-        X = self.scaler.transform(self._columns(self.variables, values))
+        X = self.scaler.transform(self._columns(values))
         return self.model.predict_proba(X)[:, 1] if hasattr(self.model, "predict_proba") else self.model.predict(X)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class _PLM(BaseEstimator):
+    """What the regressor and the classifier share."""
+
     family: Any = "gaussian"
     alpha: float = Options.alpha
     min_effect: float = Options.min_effect
@@ -73,46 +74,51 @@ class _PLM(BaseEstimator):
         names = getattr(self, "feature_names_in_", [f"x{j + 1}" for j in range(frame.shape[1])])
         return frame.set_axis(list(names), axis=1).reset_index(drop=True)
 
-    @staticmethod
-    def _complete(variables: list[Variable], values: Floats) -> Floats:
-        for variable, row in zip(variables, values):
-            columns.check_finite(row, f"Column {variable.name!r}")
-            if np.isnan(row).any():
-                raise ValueError(f"Column {variable.name!r} has missing values (NaN). Impute them, or drop the rows.")
+    def _values(self, frame: pd.DataFrame) -> Floats:
+        """Variables by rows, read as for the fit."""
+        values = np.array([columns.encode(frame[variable.name], variable) for variable in self._variables])
+        for name, row in zip(frame, values):
+            if not np.isfinite(row).all():
+                raise ValueError(
+                    f"Column {name!r} has missing (NaN) or infinite values. Impute them, or drop the rows."
+                )
         return values
 
     def _fit(self, X: Any, y: Floats, sample_weight: Any) -> Self:
-        frame, family = self._table(X, reset=True), Family.of(self.family)
+        frame = self._table(X, reset=True)
         if sample_weight is not None:
             sample_weight = check_array(sample_weight, ensure_2d=False, dtype=float, input_name="sample_weight")
             if not column_or_1d(sample_weight).any():
                 raise ValueError("Every sample weight is zero.")
         check_consistent_length(frame, y, sample_weight)
-        options = self.get_params()
         try:
-            res = api.fit(frame, y, weights=sample_weight, missing="raise", progress=False, **options)
+            res = api.fit(frame, y, weights=sample_weight, missing="raise", progress=False, **self.get_params())
         except TooLittleInformation as error:
             warn(f"{error} The estimator falls back on a linear model with a ridge penalty.")
-            factors = positions_of(self.categorical, list(frame), "categorical")
-            read = [columns.read_covariate(x, name, j in factors) for j, (name, x) in enumerate(frame.items())]
-            self._variables = [variable for variable, _ in read]
-            values = self._complete(self._variables, np.array([row for _, row in read]))
-            weights = np.ones(len(y)) if sample_weight is None else sample_weight
-            self._mean: Any = _Shrunk.of(self._variables, values, y, weights, family)
-            self.linear_, self.nonlinear_, self.interactions_, self.structure_ = list(frame), [], [], None
+            self._fit_ridge(frame, y, np.ones(len(y)) if sample_weight is None else sample_weight)
             return self
+        self._variables = list(res._study.model.design.variables)
         with serial_blas():
-            self._variables, self._mean = list(res._study.model.design.variables), res._study.predictor
-        self.linear_, self.nonlinear_, self.interactions_ = res.linear, res.nonlinear, res.interactions
-        self.structure_ = res.structure
+            self._mean: Any = res._study.predictor
+        self.linear_ = res.linear
+        self.nonlinear_ = res.nonlinear
+        self.interactions_ = res.interactions
+        self.structure_: pd.DataFrame | None = res.structure
         return self
+
+    def _fit_ridge(self, frame: pd.DataFrame, y: Floats, weights: Floats) -> None:
+        factors = listed(self.categorical)
+        self._variables = [columns.read_covariate(frame[name], name, name in factors)[0] for name in frame]
+        self._mean = _Ridge(self._variables, self._values(frame), y, weights, likelihood_of(self.family).name)
+        self.linear_ = list(frame.columns)
+        self.nonlinear_ = []
+        self.interactions_ = []
+        self.structure_ = None
 
     @serial_blas()
     def _predict(self, X: Any) -> Floats:
         check_is_fitted(self)
-        frame = self._table(X, reset=False)
-        values = np.array([columns.encode(frame[variable.name], variable) for variable in self._variables])
-        return self._mean(self._complete(self._variables, values))
+        return self._mean(self._values(self._table(X, reset=False)))
 
 
 class PLMRegressor(RegressorMixin, _PLM):
@@ -127,7 +133,7 @@ class PLMRegressor(RegressorMixin, _PLM):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """``sample_weight`` holds sampling weights: their scale does not matter, and a row counts once."""
-        y = column_or_1d(check_array(_required(y), ensure_2d=False, dtype=float, input_name="y"), warn=True)
+        y = check_array(column_or_1d(y, warn=True), ensure_2d=False, dtype=float, input_name="y")
         return self._fit(X, y, sample_weight)
 
     def predict(self, X: Any) -> Floats:
@@ -150,8 +156,8 @@ class PLMClassifier(ClassifierMixin, _PLM):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """``sample_weight`` holds sampling weights: their scale does not matter, and a row counts once."""
-        check_choice(Family.of(self.family).name, ("logit", "probit"), "family")
-        y = column_or_1d(check_array(_required(y), ensure_2d=False, dtype=None, input_name="y"), warn=True)
+        check_choice(likelihood_of(self.family).name, ("logit", "probit"), "family")
+        y = check_array(column_or_1d(y, warn=True), ensure_2d=False, dtype=None, input_name="y")
         check_classification_targets(y)
         if type_of_target(y) != "binary":
             raise ValueError("Only binary classification is supported. Wrap the estimator in OneVsRestClassifier.")
@@ -167,9 +173,3 @@ class PLMClassifier(ClassifierMixin, _PLM):
     def predict(self, X: Any) -> Any:
         chosen = self.predict_proba(X).argmax(axis=1)
         return self.classes_[chosen]
-
-
-def _required(y: Any) -> Any:
-    if y is None:
-        raise ValueError("The estimator requires y to be passed, but the target y is None.")
-    return y

@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 
 import plmstruct
+from benchmarks.real_structure import bands
 
 
 def one_curve(seed, shape, n=1000):
@@ -73,3 +74,8 @@ def test_the_curve_of_a_date_is_indexed_by_dates_and_a_factors_by_levels():
     res = plmstruct.fit(X, np.sin(days / 150) + (g == "q") + 0.3 * rng.normal(size=400))
     assert isinstance(res.partial_effect("when").index, pd.DatetimeIndex)
     np.testing.assert_allclose(res.partial_effect("g", reference="q").estimate[list("pqr")], [-1, 0, -1], atol=0.12)
+
+
+def test_uniform_bands_hold_at_the_steep_end_of_a_logarithm():
+    _, curve, derivative = np.mean([bands("log(x + 0.05)", seed) for seed in range(30)], axis=0)
+    assert curve > 0.9 and derivative > 0.9

@@ -128,6 +128,11 @@ def test_shuffled_index_is_aligned(curved):
     assert_same(plmstruct.fit(X, y.sample(frac=1, random_state=0)), plmstruct.fit(X, y))
 
 
+def test_a_multi_index_is_a_table_of_labels(curved):
+    labels = [np.arange(300) // 10, np.arange(300) % 10]
+    assert_same(plmstruct.fit(*curved, absorb=pd.MultiIndex.from_arrays(labels)), plmstruct.fit(*curved, absorb=labels))
+
+
 def test_duplicated_names(curved):
     X, y = curved
     with pytest.warns(plmstruct.PLMWarning, match="'a'"):

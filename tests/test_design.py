@@ -8,6 +8,7 @@ import plmstruct
 from plmstruct.data.formula import read_formula
 from plmstruct.data.reading import read_design
 from plmstruct.data.rows import RowOptions
+from plmstruct.likelihoods.choice import likelihood_of
 
 
 @pytest.fixture
@@ -56,7 +57,7 @@ def test_a_date_with_no_repeats_is_the_default_time(table):
     ],
 )
 def test_two_labels_become_zero_and_one(table, coded, event, family):
-    design, source = read_design(table[["a"]], coded(table.y > 1), family=family)
+    design, source = read_design(table[["a"]], coded(table.y > 1), likelihood=likelihood_of(family))
     assert source.event == event and design.y.tolist() == (table.y > 1).tolist()
 
 
@@ -82,11 +83,15 @@ def test_refusals(table, options, message):
 
 def test_groups_stuck_at_a_bound_are_dropped_until_none_is_left(table):
     counts = np.where(table.firm < 2, 0, np.arange(300) % 3)
-    design, source = read_design(table[["a"]], counts, RowOptions(absorb=table.firm), family="poisson")
+    design, source = read_design(
+        table[["a"]], counts, RowOptions(absorb=table.firm), likelihood=likelihood_of("poisson")
+    )
     assert source.zero_groups == (2, 100) and design.n == 200 and source.incomplete_rows == 0
     # Without the first firm, which is all ones, the first year is all zeros.
     events = (table.firm == 0) | ((table.year > 2000) & (table.g == "p"))
-    design, source = read_design(table[["a"]], events, RowOptions(absorb=table[["year", "firm"]]), family="logit")
+    design, source = read_design(
+        table[["a"]], events, RowOptions(absorb=table[["year", "firm"]]), likelihood=likelihood_of("logit")
+    )
     assert source.zero_groups == (2, 75) and source.kept.tolist() == ((table.firm > 0) & (table.year > 2000)).tolist()
 
 

@@ -27,9 +27,9 @@ def words(res):
     return " ".join(str(res.summary()).split())
 
 
-def test_a_weekday_is_a_season_of_seven_days():
+def test_a_weekend_is_in_the_levels_of_the_weekdays():
     case = DESIGNS["weekend"](np.random.default_rng(0))
-    assert "season(date, period 7)" in words(plmstruct.fit(case.X, case.y))
+    assert "day of week(date)" in words(plmstruct.fit(case.X, case.y))
 
 
 def test_a_step_is_placed_between_the_right_two_rows():

@@ -4,6 +4,7 @@ import pytest
 from benchmarks.directions import draw_indices, learn, least_correlation, members_lead, standardised, without_plane
 from benchmarks.scenarios import draw
 from plmstruct.hessian.directions import learn_directions
+from plmstruct.hessian.metric import _gradient_spread
 from plmstruct.kernels import pairs
 
 
@@ -55,9 +56,41 @@ def test_collinear_and_constant_columns_and_a_zero_response():
 def test_kernels_match_numpy(build):
     rng = np.random.default_rng(0)
     points, weights, (first, second) = rng.standard_normal((12, 70)), np.empty((70, 70)), np.triu_indices(12)
-    getattr(pairs.gaussian, build)(points, points, 1.5, weights)
+    getattr(pairs.gaussian, build)(1.5**0.5 * points, 1.5**0.5 * points, weights)
     plain = np.exp(-1.5 * np.square(points[:, :, None] - points[:, None]).sum(axis=0))
     np.testing.assert_allclose(weights, plain, rtol=1e-12, atol=1e-26)
-    sums = np.empty((len(first), 70))
+    sums = np.empty((12, 12, 70))
     getattr(pairs.product_sums, build)(points, first.copy(), second.copy(), weights, sums)
-    np.testing.assert_allclose(sums, points[first] * points[second] @ weights.T, atol=1e-12)
+    np.testing.assert_allclose(sums, points[:, None] * points @ weights.T, atol=1e-12)
+
+
+def test_twin_columns_do_not_lead_on_the_noise_in_their_slopes():
+    for seed in range(5):
+        rng = np.random.default_rng(seed)
+        X = rng.standard_normal((500, 6))
+        X[:, 5] = X[:, 4] + 0.07 * X[:, 5]
+        X = standardised(X)
+        assert learn(X.T, without_plane(X, X[:, 0] ** 2 + 2 * rng.standard_normal(500))).relevance.argmax() == 0
+
+
+def test_the_gradients_spread_matches_a_loop_over_anchors():
+    rng = np.random.default_rng(0)
+    X = standardised(rng.standard_normal((60, 2)))
+    y = rng.standard_normal(60)
+    root = np.array([[2.0, 0.5], [0.0, 1.0]])
+    metric = root.T @ root / (0.17 * 2 * np.square(X @ root.T).sum(axis=1).mean())
+    design = np.column_stack([np.ones(60), X])
+    slopes = []
+    changes = []
+    for i in range(8):
+        w = np.exp(-np.sum((X - X[i]) @ metric * (X - X[i]), axis=1))
+        w[i] = 0
+        w /= w.sum()
+        moments = design.T * w @ design
+        moments[1:, 1:] += 3 * (w @ w) * np.linalg.inv(np.eye(2) + 2 * metric)
+        plane = np.linalg.solve(moments, design.T @ (w * y))
+        d = X - w @ X
+        slopes.append(plane[1:])
+        changes.append(np.linalg.inv(moments)[1:, 1:] @ (d.T * w * (y - design @ plane) @ d))
+    plain = np.cov(np.transpose(slopes), bias=True) + 10 / 2 * np.mean([B @ B.T for B in changes], axis=0)
+    np.testing.assert_allclose(_gradient_spread(design.T.copy(), y, np.ones(60), np.arange(8), root), plain, rtol=1e-5)

@@ -12,9 +12,12 @@ from benchmarks.hard_designs import DESIGNS as HARD
 from benchmarks.random_problems import draw_problem
 from benchmarks.scenarios import SCENARIOS, draw
 from plmstruct.basis.functions import Basis
-from plmstruct.basis.terms import Key, product
 from plmstruct.data.reading import read_design
-from plmstruct.discovery.shares import Prices
+from plmstruct.terms.levels import FarLevels, Heaps, Point
+from plmstruct.terms.multiplicity import Candidates
+from plmstruct.terms.product import product
+from plmstruct.terms.step import Step
+from plmstruct.terms.waves import Waves
 
 
 @pytest.mark.parametrize("name", SCENARIOS)
@@ -38,11 +41,12 @@ def test_false_flags_are_rare(name):
 @given(count=st.integers(2, 9), known=st.integers(0, 8))
 def test_shares_of_alpha_sum_to_at_most_one(count, known):
     design, _ = read_design(np.random.default_rng(0).integers(9, size=(200, count)), np.arange(200))
-    prices = Prices(Basis(design), range(count), range(min(known, count)))
+    candidates = Candidates(Basis(design), tuple(range(count)), frozenset(range(min(known, count))))
     blocks = [block for order in range(1, 6) for block in itertools.combinations(range(count), order)]
-    keys = [product(*block) for block in blocks if not prices.known.issuperset(block)]
-    keys += [Key(kind, (v,)) for v in range(count) for kind in ["heaps", "band", "far", *["step", "point"] * 9]]
-    assert sum(np.exp(-prices.of(key)) for key in keys) <= 1
+    terms = [product(block) for block in blocks if not candidates.known.issuperset(block)]
+    terms += [kind((v,)) for v in range(count) for kind in (Heaps, Waves, FarLevels)]
+    terms += [kind((v,), at) for v in range(count) for kind in (Step, Point) for at in range(9)]
+    assert sum(1 / term.multiplicity(candidates) for term in terms) <= 1
 
 
 @pytest.mark.parametrize("method", ["adaptive", "direct"])
@@ -204,15 +208,6 @@ def test_the_order_of_the_rows_does_not_matter(name, n):
     np.testing.assert_allclose(first.effects.conf_int(), second.effects.conf_int(), rtol=1e-6)
 
 
-def test_weighting_by_the_variance_finds_what_noisy_rows_drown():
-    found = 0
-    for seed in range(10):
-        X = (rng := np.random.default_rng(seed)).uniform(-1, 1, (1000, 3))
-        y = 0.5 * X[:, 1] ** 2 + np.exp(2.5 * X[:, 0]) * rng.standard_normal(1000)
-        found += plmstruct.fit(X, y).nonlinear == ["x2"]
-    assert found >= 8
-
-
 def test_a_curve_in_a_held_variable_is_not_taken_for_anothers():
     cases = [HARD["held_but_curved"](np.random.default_rng(seed)) for seed in range(10)]
     fits = [plmstruct.fit(case.X, case.y, **case.options) for case in cases]
@@ -223,3 +218,8 @@ def test_blocks_that_the_scan_cannot_afford_come_from_the_pairwise_loss(monkeypa
     monkeypatch.setattr("plmstruct.discovery.search._SCANNED_CELLS", 60_000)
     samples = [draw("threeway", seed) for seed in range(5)]
     assert sum(set(plmstruct.fit(s.X, s.y).nonlinear) == s.nonlinear for s in samples) >= 4
+
+
+def test_a_curve_whose_rough_score_falls_short_is_still_tested():
+    samples = [draw("confounded", seed, 200) for seed in range(20)]
+    assert sum(len(s.nonlinear - set(plmstruct.fit(s.X, s.y).nonlinear)) for s in samples) <= 2

@@ -30,8 +30,11 @@ def test_with_every_variable_held_it_is_statsmodels_glm(family, cov_type):
     glm = sm.GLM(y, sm.add_constant(X), FAMILIES[family], offset).fit(
         cov_type=cov_type or "HC0", cov_kwds=keywords, tol=1e-13
     )
+    errors = glm.bse
+    if cov_type == "nonrobust":  # GLM takes the expected information here; Probit, and we, the observed
+        errors = np.sqrt(np.linalg.inv(-glm.model.hessian(glm.params, scale=1, observed=True)).diagonal())
     ours = res.fit_plm(cov_type, keywords)
-    np.testing.assert_allclose([ours.params, ours.bse], [glm.params[1:], glm.bse[1:]], rtol=1e-6)
+    np.testing.assert_allclose([ours.params, ours.bse], [glm.params[1:], errors[1:]], rtol=1e-6)
     np.testing.assert_allclose(res.predict(X, offset=offset), glm.fittedvalues, rtol=1e-6)
     with pytest.raises(ValueError, match="needs offset="):
         res.predict(X)
@@ -100,6 +103,6 @@ def test_complete_separation_and_bad_families_are_refused():
 
 
 def test_a_fit_that_does_not_converge_says_so(monkeypatch):
-    monkeypatch.setattr("plmstruct.fitting.families._MOST_STEPS", 1)
+    monkeypatch.setattr("plmstruct.fitting.reml._MAX_NEWTON_STEPS", 1)
     with pytest.warns(plmstruct.ConvergenceWarning):
         plmstruct.fit(*data("poisson"), family="poisson")

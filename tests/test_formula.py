@@ -7,6 +7,7 @@ import pytest
 import statsmodels.formula.api as smf
 
 import plmstruct
+from plmstruct.data.formula import read_formula
 
 
 @pytest.fixture
@@ -51,6 +52,26 @@ def test_transforms_keep_their_state_and_see_the_callers_names(table):
     res = plmstruct.fit_formula("y ~ scale(a) + np.exp(b / 5) + I(c + shift)", table)
     assert res.nobs == 299
     np.testing.assert_allclose(pickle.loads(pickle.dumps(res)).predict(table[1:4]), res.plm.fittedvalues[:3])
+
+
+def test_a_number_called_scale_does_not_hide_the_transform(table):
+    scale = 2  # noqa: F841
+    assert plmstruct.fit_formula("y ~ scale(a) + b", table).linear == ["scale(a)"]
+
+
+def test_integers_neither_overflow_nor_lose_digits(table):
+    table = table.assign(small=(40 * table.code).astype("int8"), long=10**17 + table.code)
+    for term, expected in (("I(small**2)", (40 * table.code) ** 2), ("I(long % 2)", table.code % 2)):
+        np.testing.assert_array_equal(read_formula(f"y ~ {term}", table, {})[0].values[0], expected)
+
+
+def test_a_function_may_parse_text_and_return_a_fresh_index(table):
+    def dollars(text):
+        return pd.Series([float(price[1:]) for price in text])
+
+    table = table.assign(price="$" + table.firm.astype(str))[::-1]
+    design = read_formula("y ~ dollars(price)", table, {"dollars": dollars})[0]
+    np.testing.assert_array_equal(design.values[0], table.firm)
 
 
 def test_dot_and_quoted_names(table):

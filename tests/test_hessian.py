@@ -1,3 +1,5 @@
+"""The pairwise loss and the paper's problem, against plain versions and a general solver."""
+
 from dataclasses import replace
 
 import cvxpy as cp
@@ -9,69 +11,98 @@ from hypothesis import strategies as st
 import plmstruct
 from benchmarks.scenarios import draw
 from plmstruct.hessian.features import FeatureMap
-from plmstruct.hessian.loss import MatrixFreeLoss, MomentLoss, Pairs
+from plmstruct.hessian.loss import Terms, taylor_loss
+from plmstruct.hessian.paper import PaperSetup
+from plmstruct.hessian.problem import Tuning
+from plmstruct.hessian.rows import Clusters
+from plmstruct.hessian.table import Table
+from plmstruct.hessian.window import Window
 from plmstruct.kernels import pairs
 
+STORED_OR_NOT = pytest.mark.parametrize("moment_cells", [2**24, 0])
 
-def small_pairs(seed, n=14, p=3, local_intercept=False):
+
+def small_loss(seed, n=14, p=3, local_intercept=False, row_weights=None):
+    """The paper's loss with every row as an anchor, and some parameters: the gradient's, then the Hessian's."""
     rng = np.random.default_rng(seed)
-    points, y = rng.standard_normal((p, n)), rng.standard_normal(n)
-    data = Pairs(
-        points, y, points, y, None, np.linspace(1.7, 2.5, p), *map(np.array, np.triu_indices(p)), local_intercept
+    points = rng.standard_normal((p, n))
+    y = rng.standard_normal(n)
+    window = Window(
+        anchors=points,
+        regressors=np.vstack([np.ones(n), points]),
+        row_weights=np.ones(n) if row_weights is None else row_weights,
+        root=np.diag(1 / np.linspace(1.7, 2.5, p)),
     )
-    return data, rng.standard_normal((n, data.size))
+    first, second = np.triu_indices(p + 1)
+    loss = taylor_loss(window, Terms(first[1:], second[1:]), y, None if local_intercept else y)
+    return loss, rng.standard_normal((n, len(first) - 1))
+
+
+def evaluate(loss, parameters, moment_cells):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("plmstruct.hessian.loss._MAX_MOMENT_CELLS", moment_cells)
+        return replace(loss)(parameters)
 
 
 def double_loop(data, parameters):
-    (p, n), loss, gradient = data.points.shape, 0.0, np.zeros_like(parameters)
+    points = data.window.anchors
+    p, n = points.shape
+    upper = np.triu_indices(p)
+    loss = 0.0
+    gradient = np.zeros_like(parameters)
     for i in range(n):
         H = np.zeros((p, p))
-        H[data.first, data.second] = H[data.second, data.first] = parameters[i, p:]
+        H[upper] = H.T[upper] = parameters[i, p:]
         for j in range(n):
-            d = data.points[:, i] - data.points[:, j]
-            weight = np.exp(-np.sum((d / data.bandwidths) ** 2)) / (n * (n - 1))
+            d = points[:, i] - points[:, j]
+            weight = np.exp(-np.sum((data.window.root @ d) ** 2)) / (n * (n - 1))
             residual = data.y[i] - data.y[j] - parameters[i, :p] @ d + d @ H @ d / 2
             loss += weight * residual**2
-            on_entries = (np.outer(d, d) * (1 - np.eye(p) / 2))[data.first, data.second]
+            on_entries = (np.outer(d, d) * (1 - np.eye(p) / 2))[upper]
             gradient[i] += 2 * weight * residual * np.concatenate([-d, on_entries])
     return loss, gradient
 
 
-@pytest.mark.parametrize("form", [MomentLoss, MatrixFreeLoss])
+@STORED_OR_NOT
 @given(seed=st.integers(0, 999), p=st.integers(1, 4))
-def test_loss_and_gradient_match_the_formula(form, seed, p):
-    data, parameters = small_pairs(seed, p=p)
-    for ours, plain in zip(form(data)(parameters), double_loop(data, parameters)):
+def test_loss_and_gradient_match_the_formula(moment_cells, seed, p):
+    loss, parameters = small_loss(seed, p=p)
+    for ours, plain in zip(evaluate(loss, parameters, moment_cells), double_loop(loss, parameters)):
         np.testing.assert_allclose(ours, plain, rtol=1e-10, atol=1e-13)
 
 
-@pytest.mark.parametrize("form", [MomentLoss, MatrixFreeLoss])
+@STORED_OR_NOT
 @pytest.mark.parametrize("local_intercept", [False, True])
-def test_gradient_matches_finite_differences(form, local_intercept):
-    data, parameters = small_pairs(0, local_intercept=local_intercept)
-    loss, step = form(data), 1e-5 * np.random.default_rng(1).standard_normal(parameters.shape)
-    difference = (loss(parameters + step)[0] - loss(parameters - step)[0]) / 2
-    assert difference == pytest.approx(np.vdot(loss(parameters)[1], step), rel=1e-7)
+def test_gradient_matches_finite_differences(moment_cells, local_intercept):
+    loss, parameters = small_loss(0, local_intercept=local_intercept)
+    step = 1e-5 * np.random.default_rng(1).standard_normal(parameters.shape)
+    above, _ = evaluate(loss, parameters + step, moment_cells)
+    below, _ = evaluate(loss, parameters - step, moment_cells)
+    _, gradient = evaluate(loss, parameters, moment_cells)
+    assert (above - below) / 2 == pytest.approx(np.vdot(gradient, step), rel=1e-7)
 
 
-def test_both_forms_agree_with_weights_and_an_intercept_across_tiles():
-    data, parameters = small_pairs(2, n=600, local_intercept=True)
-    data = replace(data, row_weights=np.random.default_rng(0).uniform(0.2, 2, 600))
-    for moment, free in zip(MomentLoss(data)(parameters), MatrixFreeLoss(data)(parameters)):
-        np.testing.assert_allclose(moment, free, rtol=1e-9, atol=1e-13)
+def test_both_forms_agree_with_weights_and_an_intercept_across_blocks(monkeypatch):
+    weights = np.random.default_rng(0).uniform(0.2, 2, 600)
+    stored = evaluate(*small_loss(2, n=600, local_intercept=True, row_weights=weights), 2**24)
+    monkeypatch.setattr("plmstruct.hessian.window._BLOCK_ROWS", 256)
+    for moment_cells in (2**24, 0):
+        in_blocks = evaluate(*small_loss(2, n=600, local_intercept=True, row_weights=weights), moment_cells)
+        for ours, whole in zip(in_blocks, stored):
+            np.testing.assert_allclose(ours, whole, rtol=1e-9, atol=1e-13)
 
 
 def test_parallel_and_serial_builds_agree():
-    data, _ = small_pairs(3, n=200)
+    points = np.random.default_rng(3).standard_normal((3, 200))
     serial, parallel = np.empty((2, 200, 200))
-    pairs.gaussian.serial(data.anchors, data.points, 0.4, serial)
-    pairs.gaussian.parallel(data.anchors, data.points, 0.4, parallel)
+    pairs.gaussian.serial(points, points, serial)
+    pairs.gaussian.parallel(points, points, parallel)
     np.testing.assert_allclose(serial, parallel, rtol=1e-13)
 
 
 def test_full_rank_features_reproduce_the_kernel():
     points = np.random.default_rng(0).standard_normal((3, 40))
-    features = FeatureMap.fit("gaussian", 1.2, points, 40)(points)
+    features = FeatureMap.of("gaussian", np.eye(3) / 1.2, points).leading(points, 40)(points)
     squared = np.square(points[:, :, None] - points[:, None]).sum(axis=0)
     np.testing.assert_allclose(features @ features.T, np.exp(-squared / (2 * 1.2**2)), atol=1e-9)
 
@@ -118,10 +149,10 @@ def test_default_tuning_recovers_a_quadratic_in_the_users_units(seed):
     assert result.gradient(Z * units + 7)[:, 2].mean() == pytest.approx(100 / 1e4, rel=0.05)
 
 
-def test_working_sets_on_the_matrix_free_loss_reach_the_same_optimum(curved, monkeypatch):
+def test_the_optimum_is_the_same_without_stored_moments(curved, monkeypatch):
     options = {"bandwidth": 1.1, "lambda1": 0.002, "gamma": 0, "tol": 1e-7, "anchors": 60}
     dense = plmstruct.learn_hessian(*curved, **options)
-    monkeypatch.setattr("plmstruct.hessian.problem.cheaper_loss", MatrixFreeLoss)
+    monkeypatch.setattr("plmstruct.hessian.loss._MAX_MOMENT_CELLS", 0)
     working = plmstruct.learn_hessian(*curved, **options)
     assert working.converged and working.objective == pytest.approx(dense.objective, rel=1e-8)
     assert (working.norms > 0).equals(dense.norms > 0) and not dense.norms.all(axis=None)
@@ -170,3 +201,42 @@ def test_direct_method_can_call_everything_nonlinear():
 def test_bad_tuning_is_named(curved, option):
     with pytest.raises(ValueError, match=next(iter(option))):
         plmstruct.learn_hessian(*curved, **option)
+
+
+def stably_nonlinear(X, y):
+    """Stating ``lambda0`` asks for the paper's problem, whose ``lambda1`` is then chosen by stability."""
+    return set(plmstruct.learn_hessian(X, y, lambda0=1e-4).nonlinear)
+
+
+@pytest.mark.parametrize("name, n, p", [("additive", 500, 4), ("friedman", 500, 5), ("bump", 6000, 4)])
+def test_the_stable_penalty_finds_the_set(name, n, p):
+    for seed in range(3):
+        sample = draw(name, seed, n, p)
+        assert stably_nonlinear(sample.X, sample.y) == sample.nonlinear
+
+
+def test_the_stable_penalty_leaves_a_linear_truth_linear():
+    samples = [draw("linear", seed, 500, 5) for seed in range(20)]
+    assert not any(stably_nonlinear(sample.X, sample.y) for sample in samples)
+
+
+def test_the_stable_penalty_can_call_everything_nonlinear():
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((300, 2))
+    assert stably_nonlinear(X, X.prod(axis=1) + 0.3 * rng.standard_normal(300)) == {"x1", "x2"}
+
+
+def test_the_default_bandwidth_narrows_with_the_rows_and_spans_a_step():
+    def bandwidths(n):
+        rng = np.random.default_rng(0)
+        columns = np.vstack([rng.standard_normal((2, n)), np.arange(n) % 2])
+        options = {"weights": np.ones(n), "clusters": Clusters(np.arange(n)), "detrend": True, "rng": rng}
+        return PaperSetup.of(Table.of(columns, np.arange(3), columns[0] ** 2, **options), Tuning()).bandwidths
+
+    np.testing.assert_allclose(bandwidths(8000) / bandwidths(500), [0.5, 0.5, 1], rtol=0.1)
+    assert bandwidths(500)[2] == pytest.approx(2)
+
+
+def test_restarts_save_iterations(curved):
+    options = {"bandwidth": 1.1, "lambda1": 0.002, "gamma": 0, "tol": 1e-9, "anchors": 60}
+    assert plmstruct.learn_hessian(*curved, **options, max_iter=50).converged

@@ -12,6 +12,7 @@ from statsmodels.regression.linear_model import RegressionResults
 import plmstruct
 from benchmarks.scenarios import draw
 from plmstruct import limits
+from plmstruct.fitting.absorb import Absorber
 
 N = 240
 FIRM, YEAR, REGION = np.random.default_rng(9).integers([[15], [4], [12]], size=(3, N))
@@ -49,6 +50,9 @@ def test_covariances_equal_statsmodels_on_the_explicit_design(cov_type, cov_kwds
     full = model.fit(cov_type=cov_type, cov_kwds=dict(cov_kwds) or None, use_t=True)
     with np.errstate(invalid="ignore"):  # two-way variances of the dummies can be negative
         _ = full.bse
+    if np.linalg.eigvalsh(full.cov_params()[:4, :4])[0] < 0:  # statsmodels' is then no covariance at all
+        assert np.linalg.eigvalsh(ours.cov_params())[0] > 0 and (ours.bse >= full.bse[:4] * (1 - 1e-8)).all()
+        return
     np.testing.assert_allclose(ours.cov_params(), full.cov_params()[:4, :4], rtol=1e-8, atol=1e-15)
     np.testing.assert_allclose(ours.conf_int(), full.conf_int()[:4], rtol=1e-8)
     np.testing.assert_allclose(ours.pvalues, full.pvalues[:4], rtol=1e-6)
@@ -291,8 +295,8 @@ def test_dummies_of_a_clustering_spoil_no_standard_error():
 
 def test_singletons_are_not_counted_as_clusters():
     X, y = data()
-    unit = np.r_[np.arange(100), 100 + np.arange(N - 100) % 4]
-    with pytest.warns(plmstruct.PLMWarning, match="only 4 clusters"):
+    unit = np.r_[np.arange(100), 100 + np.arange(N - 100) % 7]
+    with pytest.warns(plmstruct.PLMWarning, match="only 7 clusters"):
         fits = [plmstruct.fit(X[at:], y[at:], absorb=unit[at:], linear=list(X)).conf_int() for at in (0, 100)]
     np.testing.assert_allclose(*fits)
 
@@ -328,3 +332,11 @@ def test_groups_that_the_model_pools_get_their_own_effects(rng):
     apart = [sm.OLS(y[group == k], sm.add_constant(np.c_[x, z][group == k])).fit().params[1] for k in (0, 1)]
     np.testing.assert_allclose(res.average_effects(by=group, variables="x").estimate, apart, atol=1e-4)
     np.testing.assert_allclose(res.partial_effect("x", [0.0], by=group, derivative=True).estimate, apart, atol=1e-4)
+
+
+def test_effects_that_are_all_nested_in_the_clusters_cost_no_degrees_of_freedom():
+    firm, year = np.divmod(np.arange(500), 5)
+    state = firm // 10
+    assert Absorber((firm, 5 * state + year), np.ones(500)).rank_across(state) == 0
+    assert Absorber((firm, state, year), np.ones(500)).rank_across(state) == 4
+    assert Absorber((firm, year), np.ones(500)).rank_across(state) == 4

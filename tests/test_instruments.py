@@ -119,7 +119,7 @@ def test_a_faint_curve_of_a_clusters_covariate_is_allowed_for(data):
     own = data[["a", "z2"]].iloc[data.g].set_axis(data.index)
     data = data.assign(a=own.a, z=own.z2 + 0.3 * own.a**2)
     data = data.assign(d=data.z + data.u, y=data.z + 2 * data.u + 0.05 * own.a**2)
-    assert any(key.kind == "curve" for key in iv(data, groups="g")._study.instrumented.fit.terms)
+    assert any(term.roughness for term in iv(data, groups="g")._study.instrumented.fit.terms)
 
 
 @pytest.mark.parametrize(

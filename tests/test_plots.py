@@ -28,7 +28,8 @@ def normal(rng, names, n=N):
 
 def curves(axes):
     """The lines in bands, as pairs of x and y."""
-    return [tuple(map(np.asarray, line.get_data())) for line in axes.lines if line.get_linewidth() == 1.4]
+    lines = [line for line in axes.lines if line.get_linewidth() == pyplot.rcParams["lines.linewidth"]]
+    return [tuple(map(np.asarray, line.get_data())) for line in lines if line.get_marker() == "None"]
 
 
 def points(axes):

@@ -6,7 +6,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from plmstruct.data import functions, products
 from plmstruct.data.formula import read_formula
+from plmstruct.data.interpolation import Interpolant
 from plmstruct.data.moving import Mover
 from plmstruct.data.reading import read_design
 from plmstruct.data.relations import Relations, find_relations
@@ -105,6 +107,67 @@ def test_rare_dummies_that_share_a_row_are_no_product():
     assert relations_of(x=x, once=row == 1, twice=(row == 1) | (row == 2)) == Relations()
 
 
+def test_a_dozen_rows_show_a_monotone_curve():
+    x = np.random.default_rng(0).uniform(1, 4, 12)
+    assert relations_of(x=x, square=x**2) == Relations({1: 0})
+
+
+def test_a_few_repeated_values_need_not_lie_on_a_smooth_curve():
+    year = np.arange(300) % 6
+    assert relations_of(year=year, prices=np.array([1, 2, 9, 10, 30, 31])[year]) == Relations({1: 0})
+
+
+def test_the_size_of_a_time_stamp_does_not_make_it_a_copy_of_the_row_number():
+    stamps = 1.7e9 + np.cumsum(np.random.default_rng(0).exponential(size=500))
+    assert relations_of(row=np.arange(500), stamp=stamps) == Relations()
+
+
+def test_a_label_of_a_few_clusters_is_not_cut_from_their_size():
+    cluster = np.arange(600) % 5
+    assert relations_of(size=cluster**2, treated=cluster % 2) == Relations()
+
+
+def test_a_year_is_cut_from_a_date_but_a_rounded_logarithm_is_a_curve():
+    day = np.arange(1000.0, 5000)
+    assert relations_of(day=day, year=day // 365) == Relations(cut_from={1: 0})
+    assert relations_of(day=day, log=np.log(day).round(2)) == Relations({1: 0})
+
+
+def test_a_third_value_outside_the_sample_makes_a_column_no_dummy():
+    x = np.append(np.arange(100_000) % 2, 2)
+    assert relations_of(x=x, double=2 * x) == Relations({1: 0})
+
+
+def test_products_are_not_sought_with_more_columns_than_rows(monkeypatch):
+    monkeypatch.delattr(products, "_suspects")
+    X = np.random.default_rng(0).normal(size=(40, 30))
+    assert relations_of(**{f"x{j}": x for j, x in enumerate(X)}) == Relations()
+
+
+def test_lone_and_nested_dummies_are_ruled_out_without_checking_each_pair(monkeypatch):
+    monkeypatch.delattr(functions, "_log_chance")
+    monkeypatch.delattr(products, "_is_product")
+    x, hidden = np.random.default_rng(0).random((2, 500))
+    found = relations_of(x=x, lone=np.arange(500) == 5, few=hidden < 0.1, more=hidden < 0.3)
+    assert found == Relations()
+
+
+def test_interpolation_is_exact_for_a_square_and_straight_beyond_the_data():
+    x = np.array([-3.0, -1, 0, 2, 3])
+    np.testing.assert_allclose(Interpolant(x, x**2)(np.array([-2.5, 0.5, 5])), [6.25, 0.25, 9 + 2 * 6])
+
+
+def test_interpolation_does_not_overshoot_at_a_hinge():
+    x = np.arange(10.0)
+    assert Interpolant(x, np.maximum(x - 5, 0))(np.linspace(0, 9, 100)).min() == 0
+
+
+def test_interpolation_keeps_the_slope_of_rounded_values():
+    x = np.random.default_rng(0).uniform(1, 4, 50_000)
+    curve, points = Interpolant(x, six_digits(x**2)), np.linspace(1.5, 3.5, 50)
+    np.testing.assert_allclose((curve(points + 1e-6) - curve(points)) / 1e-6, 2 * points, rtol=0.02)
+
+
 @pytest.fixture
 def table():
     rng = np.random.default_rng(0)
@@ -158,6 +221,7 @@ def test_means_lags_and_cut_dummies_stay_as_fitted(table):
         ("I(x * lag(z))", lambda t: t.z.shift()),
         ("I(z * (x - x.groupby(g).transform('mean')))", lambda t: t.z),
         ("I(z * center(x / x.max()))", lambda t: t.z / t.x.max()),
+        ("I(z * x.apply(lambda value: abs(value)))", lambda t: t.z),
     ],
 )
 def test_a_term_that_looks_at_other_rows_still_follows(table, term, slope):
@@ -165,6 +229,17 @@ def test_a_term_that_looks_at_other_rows_still_follows(table, term, slope):
     rows = np.array([4, 4, 100])
     change = mover.moved(0, rows, design.values[0, rows] + 1)[1] - design.values[1, rows]
     np.testing.assert_allclose(change, slope(table)[source.kept].iloc[rows])
+
+
+def test_days_since_the_first_date_follow_the_date(table):
+    table["day"] = pd.Timestamp("2020") + pd.to_timedelta(np.arange(400), unit="D")
+    design, _, mover = mover_of("y ~ day + I((day - day.min()).dt.days * z)", table)
+    change = mover.moved(0, slice(5), design.values[0, :5] + 1)[1] - design.values[1, :5]
+    np.testing.assert_allclose(change, table.z[:5])
+
+
+def test_a_rank_does_not_move_its_input(table):
+    assert mover_of("y ~ x.rank() + x:z", table)[2].followers(0) == []
 
 
 def test_a_basis_that_is_rebuilt_on_each_table_follows_by_interpolation(table):

@@ -59,5 +59,12 @@ def test_it_falls_back_with_a_warning_but_not_for_bad_input(curved):
         PLMRegressor(linear="nothing").fit(X, y)
 
 
+@pytest.mark.parametrize("family, highest", [("poisson", np.inf), ("logit", 1)])
+def test_the_fallback_predicts_within_the_range_of_its_family(family, highest):
+    model = PLMRegressor(family=family).fit(np.arange(4.0)[:, None], [0, 0.2, 0.9, 1])
+    low, high = model.predict([[-20], [20]])
+    assert model.structure_ is None and 0 < low < 0.5 < high < highest
+
+
 def test_importing_the_package_does_not_import_scikit_learn():
     subprocess.run([sys.executable, "-c", "import sys, plmstruct; assert 'sklearn' not in sys.modules"], check=True)

@@ -129,7 +129,7 @@ def test_controls_pass_gradually_to_selection(count):
 
 
 def test_the_search_for_controls_repeats_until_nothing_passes(rng, monkeypatch):
-    monkeypatch.setattr(controls, "_BATCH", 1)
+    monkeypatch.setattr(controls, "_TESTED_COLUMNS", 4)
     Z = pd.DataFrame(rng.uniform(-1, 1, (2000, 7))).add_prefix("z")
     X = Z.assign(x=np.cos(13 * Z).sum(axis=1) + rng.normal(size=2000))
     found = " ".join(plmstruct.fit(X, rng.normal(size=2000)).controls["x"])
@@ -166,7 +166,8 @@ def test_a_code_in_a_held_control_is_adjusted_for(rng):
     assert abs(res.effects.params.x - 0.5) < 2.5 * res.effects.bse.x
 
 
-def test_standing_controls_do_not_use_up_few_clusters(rng):
+def test_standing_controls_do_not_use_up_few_clusters(rng, monkeypatch):
+    monkeypatch.setattr(controls, "_selected_blocks", lambda *_: {})
     cluster = np.arange(3000) % 30
     X = pd.DataFrame(rng.normal(size=(30, 6))[cluster]).add_prefix("x")
     y = X.sum(axis=1) + rng.normal(size=30)[cluster] + rng.normal(size=3000)

@@ -40,12 +40,58 @@ def test_functions_of_statsmodels_accept_it(wage1):
     partial, whole = OLSInfluence(plm), plm.get_influence()
     assert partial.hat_matrix_diag.sum() == pytest.approx(len(plm.params))
     assert np.corrcoef(partial.dfbetas[:, 0], whole.dfbetas[:, 0])[0, 1] > 0.99
-    assert 0 < diagnostic.het_breuschpagan(plm.resid, sm.add_constant(plm.model.exog))[1] < 1
-    assert 0 < diagnostic.acorr_breusch_godfrey(plm, 2)[1] < 1
-    assert 0 < diagnostic.linear_reset(res.to_statsmodels()).pvalue < 1
-    assert "HC3" in str(plm.summary2()) and len(plm.outlier_test()) == res.nobs
     with pytest.raises(NotImplementedError, match="to_statsmodels"):
         plm.get_prediction()
+
+
+def test_diagnostics_equal_those_of_the_plain_regression(wage1):
+    res = plmstruct.fit_formula(FORMULA, wage1, linear=NAMES)
+    plm = res.plm
+    theirs = smf.ols(FORMULA, wage1).fit(cov_type="HC3", use_t=True)
+    design = theirs.model.exog
+    np.testing.assert_allclose(
+        diagnostic.het_breuschpagan(plm.resid, design), diagnostic.het_breuschpagan(theirs.resid, design)
+    )
+    # Not exactly: the partialled-out columns lack the constant of the test's own regression.
+    np.testing.assert_allclose(
+        diagnostic.acorr_breusch_godfrey(plm, 2)[:2], diagnostic.acorr_breusch_godfrey(theirs, 2)[:2], rtol=1e-4
+    )
+    assert diagnostic.linear_reset(res.to_statsmodels()).pvalue == pytest.approx(diagnostic.linear_reset(theirs).pvalue)
+    np.testing.assert_allclose(plm.outlier_test(), theirs.outlier_test())
+    row = plm.summary2().tables[1].loc["educ"]
+    np.testing.assert_allclose(row, theirs.summary2().tables[1].loc["educ"], rtol=1e-6)
+
+
+def saved_and_fitted(plm, folder, **options):
+    """The manual's replication package."""
+    model = plm.model
+    pd.concat([model.data.orig_endog, model.data.orig_exog], axis=1).assign(weight=model.weights).to_csv(folder / "a")
+    saved = pd.read_csv(folder / "a", index_col=0)
+    return sm.WLS(saved.iloc[:, 0], saved.iloc[:, 1:-1], saved.weight).fit(**options)
+
+
+@pytest.mark.filterwarnings("ignore::plmstruct.PLMWarning")
+@pytest.mark.parametrize(
+    "response, options",
+    [
+        ("lwage", {"weights": "wage", "groups": "numdep"}),
+        ("lwage", {"absorb": "numdep"}),
+        ("lwage", {"treatment": "female", "instruments": "servocc"}),
+        ("married", {"family": "logit"}),
+    ],
+)
+def test_the_saved_regression_gives_the_slopes(wage1, tmp_path, response, options):
+    res = plmstruct.fit_formula(FORMULA.replace("lwage", response), wage1, **options)
+    for plm in (res.plm, res.effects):
+        np.testing.assert_allclose(saved_and_fitted(plm, tmp_path).params, plm.params, rtol=1e-9)
+
+
+def test_the_saved_regression_of_a_linear_model_gives_its_uncorrected_errors(wage1, tmp_path):
+    plm = plmstruct.fit_formula(FORMULA, wage1, linear=NAMES, weights=1.0 + wage1.numdep).plm
+    np.testing.assert_allclose(saved_and_fitted(plm, tmp_path, cov_type="HC0").bse, plm.HC0_se)
+    clusters = {"groups": np.arange(len(wage1)) // 10, "use_correction": False}
+    again = saved_and_fitted(plm, tmp_path, cov_type="cluster", cov_kwds=clusters)
+    np.testing.assert_allclose(again.bse, plm.get_robustcov_results("cluster", **clusters).bse)
 
 
 def test_use_t_and_pickling(wage1):
@@ -68,7 +114,8 @@ def test_tables_with_and_without_slopes(wage1):
     from maketables import ETable
 
     res, curve = plmstruct.fit_formula(FORMULA, wage1), plmstruct.fit_formula("lwage ~ exper", wage1)
-    assert curve.params.empty and np.isnan(curve.plm.fvalue) and "R-squared" in str(curve.plm.summary2())
+    assert curve.params.empty and np.isnan(curve.plm.fvalue)
+    assert f"{curve.plm.rsquared:.3f}" in str(curve.plm.summary2())
     assert f"{curve.plm.rsquared:.4f}" in str(summary_col([curve.plm], stars=True))
     shown = (
         str(summary_col([res.effects, curve.effects, curve.plm])),

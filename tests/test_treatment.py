@@ -198,3 +198,13 @@ def test_a_factor_is_kept_whole():
 def test_controls_that_fit_are_all_kept():
     X, y = wide(100, 25)
     assert "omitted" not in set(plmstruct.fit(X, y, treatment="d").structure.role)
+
+
+@pytest.mark.parametrize("family", ["logit", "probit"])
+def test_an_experiments_effect_under_a_link_is_the_difference_in_shares(rng, family):
+    d = rng.random(4000) < 0.5
+    y = -1.5 + 0.4 * d + rng.normal(size=4000) > 0
+    effects = plmstruct.fit(pd.DataFrame({"d": d}), y, family=family, treatment="d").treatment_effects()
+    error = np.sqrt(y[d].var() / d.sum() + y[~d].var() / (~d).sum())
+    np.testing.assert_allclose(effects.estimate, y[d].mean() - y[~d].mean(), rtol=1e-4)
+    np.testing.assert_allclose(effects.std_err, error, rtol=0.01)

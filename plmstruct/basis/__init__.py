@@ -1,1 +1,1 @@
-"""Terms: each is a set of columns and a penalty."""
+"""The functions of single variables that every column of the model is a product of."""

@@ -1,73 +1,26 @@
 """What the basis needs to know about one variable's values."""
 
-import itertools
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from plmstruct.arrays import Floats
+from plmstruct.arrays import Floats, Ints, Mask
+from plmstruct.basis.outliers import MIN_REPEATS, near_values
 from plmstruct.kernels import columns as layout
 
-FAR_GAP = 2.5  # in spans of the values on the near side
-_MOST_FAR_VALUES = 10  # at each end; more are a second population, which a curve can follow
-_FEW_ROWS = 0.125  # the share of the rows below which far values may be codes or errors, and not an arm of the study
-MOST_DISCRETE_VALUES = 100
-LEAST_VALUES = 8  # for detail: with fewer, the curve has a column for each
-_LEAST_REPEATS = 5
-_MASS_SHARE, _MASS_RATIO = 0.1, 10  # of the rows, and to the median value's count
+MIN_DETAIL_VALUES = 8  # for steps, heaps and seasons: with fewer values, the curve has a column for each
+_MAX_DISCRETE_VALUES = 100
+_TIED_SHARE = 2 / 3
+_MASS_SHARE = 0.1  # of the rows, at a mass point
+_MASS_RATIO = 10  # of its count to the median value's
 _SKEWED = 0.4  # the mean's distance from the nearer end, over that from the other
 _NARROWEST = 1e-12  # of a knot, in standard deviations: values that span many magnitudes tie once they are centred
-_OVERHANG = 0.3
+_OVERHANG = 0.3  # of the data's span, on each side of an analytic warp
 _RANK_SHARE = 0.6  # of the warp; the rest is the value itself, so that tails keep some resolution
 _KNOT_LEVELS = np.arange(-0.5, layout.KNOT_COUNT + 1).clip(0, layout.KNOT_COUNT) / layout.KNOT_COUNT
 
 
-def _cuts(values: Floats, counts: Floats, middle: float, most_rows: float) -> list[int]:
-    """How many of these values, counted from one end inwards, could be far: few rows hold them, and a gap follows."""
-    size = min(_MOST_FAR_VALUES, len(values) // 2) + 1
-    values, held = values[:size], counts[: size - 1].cumsum()
-    is_gap = np.abs(np.diff(values)) > FAR_GAP * np.abs(values[1:] - middle)
-    return [0, *(np.flatnonzero(is_gap & (held < most_rows)) + 1).tolist()]
-
-
-def bulk_of(distinct: Floats, counts: Floats, share: float = _FEW_ROWS) -> tuple[int, int]:
-    """The positions of the first and past the last of these sorted values that are not far from the others.
-
-    That is the fewest values, at least half of them, with a gap of ``FAR_GAP`` of their spans on each side that is cut.
-    Less than ``share`` of the rows are cut on a side.
-    """
-    count, most_rows = len(distinct), share * counts.sum()
-    low, high = distinct, distinct[::-1]
-    cuts = _cuts(low, counts, low[count // 2], most_rows), _cuts(high, counts[::-1], high[count // 2], most_rows)
-    for below, above in sorted(itertools.product(*cuts), key=sum, reverse=True):
-        left = count - below - above
-        fence = FAR_GAP * (high[above] - low[below]) * left / max(left - 1, 1)
-        gaps = [abs(x[j] - x[j - 1]) for x, j in ((low, below), (high, above)) if j]
-        if left >= max(count / 2, 2) and min(gaps, default=np.inf) > fence:
-            return below, count - above
-    return 0, count
-
-
-def _scale_of(values: Floats, counts: Floats, share: float) -> tuple[int, int]:
-    """Like ``bulk_of``, for a scale such as 1 to 5: it is full to its end, and a few codes follow a gap."""
-    gaps, count = np.diff(values), len(values)
-    if not 3 < count <= MOST_DISCRETE_VALUES or (skips := np.flatnonzero(gaps > 1.5 * gaps.min()) + 1).size == 0:
-        return 0, count
-    first, stop = max(itertools.pairwise([0, *skips.tolist(), count]), key=lambda run: run[1] - run[0])
-    codes, ends = np.delete(counts, slice(first, stop)), [first] * (first > 0) + [stop - 1] * (stop < count)
-    is_full = stop - first >= 3 and counts[ends].min() >= 2 * _LEAST_REPEATS
-    are_codes = len(codes) <= 3 and codes.min() >= _LEAST_REPEATS and codes.sum() < share * counts.sum()
-    return (first, stop) if is_full and are_codes else (0, count)
-
-
-def _near_values(values: Floats, counts: Floats, share: float) -> slice:
-    """Those that are left without the far values and the codes, if these have less than ``share`` of the rows."""
-    first, stop = bulk_of(values, counts, share)
-    start, end = _scale_of(values[first:stop], counts[first:stop], share)
-    return slice(first + start, first + end)
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Margin:
     """Everything but ``far`` and ``far_rows`` describes the bulk: the rows whose value is not far from the others."""
 
@@ -77,6 +30,7 @@ class Margin:
     scale: float
     skewness: float
     distinct: int
+    groups: float  # if most rows share their value with others, the effective number of such values; else 0
     support: Floats | None  # the values of a discrete variable
     repeated: Floats  # the commonest values that several rows hold
     shares: Floats  # of the rows, at each of those
@@ -85,104 +39,87 @@ class Margin:
     far: Floats
     far_rows: int
     remote: Floats  # values that would be far, but that too many rows hold
-    shape: Floats  # for the kernels
+    shape: Floats  # the constants that the kernels read, among them the warp: a smooth rank from 0 to 1
 
     @classmethod
     def of(cls, x: Floats, is_factor: bool = False) -> "Margin":
-        ordered = np.sort(x)
-        edges = np.flatnonzero(np.concatenate([[True], ordered[1:] != ordered[:-1], [True]]))
-        values, counts = ordered[edges[:-1]], edges[1:] - edges[:-1]
-        near = slice(0, len(values)) if is_factor else _near_values(values, counts, _FEW_ROWS)
-        first, stop = near.start, near.stop
-        below, above = values[:first], values[stop:]
-        values, counts, bulk = values[first:stop], counts[first:stop], ordered[edges[first] : edges[stop]]
-        low, high = float(values[0]), float(values[-1])
-        span = high - low or 1.0
-        unit = (bulk - low) / span  # safe from overflow at any magnitude
-        mean = unit.sum() / len(unit)
-        unit -= mean
-        deviation = float(np.sqrt(unit @ unit / len(unit)))
-        centre, scale = low + span * mean, span * deviation or 1.0
-        skewness = float((unit * unit) @ unit / len(unit) / (deviation or 1.0) ** 3)
-
-        common = np.flatnonzero(counts >= (1 if is_factor else _LEAST_REPEATS))
-        if len(common) > MOST_DISCRETE_VALUES and not is_factor:
-            common = common[counts[common] > np.sort(counts[common])[-MOST_DISCRETE_VALUES - 1]]
-        gaps = values[1:] - values[:-1]
-        step = gaps.min(initial=span)
-        on_lattice = span < 2**20 * step and np.abs(gaps / step - np.rint(gaps / step)).max(initial=0) < 0.01
-        discrete = is_factor or len(values) <= min(MOST_DISCRETE_VALUES, len(bulk) / 2)
-
-        heavy = (
-            common[counts[common] >= _MASS_SHARE * len(x)]
-            if len(values) >= LEAST_VALUES and not is_factor
-            else common[:0]
-        )
-        if len(heavy):  # inside the range of a discrete variable, a common value is only its mode
-            heavy = heavy[counts[heavy] >= _MASS_RATIO * np.median(counts)]
-            heavy = heavy[(heavy == 0) | (heavy == len(values) - 1) | (not discrete)]
+        all_values, all_counts = np.unique(x, return_counts=True)
+        near = slice(0, len(all_values)) if is_factor else near_values(all_values, all_counts)
+        values, counts = all_values[near], all_counts[near]
+        centre, scale, skewness = _moments(values, counts)
+        is_discrete = is_factor or len(values) <= min(_MAX_DISCRETE_VALUES, counts.sum() / 2)
+        tied = counts[counts > 1]
+        common = np.arange(len(values)) if is_factor else _common(counts)
 
         shape = np.ones(layout.SHAPE_SIZE)
-        shape[: layout.FAR], shape[layout.ORIGIN] = (low, high, centre, 1 / scale), 0.0
-        for at, far in ((layout.FAR, below), (layout.FAR + 2, above)):
-            shape[at : at + 2] = (far[0], far[-1]) if len(far) else (1.0, 0.0)
+        shape[[layout.CENTRE, layout.UNIT, layout.ORIGIN]] = centre, 1 / scale, 0.0
+        for at, far in ((layout.FAR, all_values[: near.start]), (layout.FAR + 2, all_values[near.stop :])):
+            shape[at : at + 2] = (far[0], far[-1]) if len(far) else (1.0, 0.0)  # the second interval is empty
         if len(values) > 2 and not is_factor:
             _place_knots((values - centre) / scale, counts, shape)
         return cls(
-            low=low,
-            high=high,
+            low=float(values[0]),
+            high=float(values[-1]),
             centre=centre,
             scale=scale,
             skewness=skewness,
             distinct=len(values),
-            support=values if discrete else None,
+            groups=float(tied.sum() ** 2 / (tied @ tied)) if tied.sum() > _TIED_SHARE * len(x) else 0.0,
+            support=values if is_discrete else None,
             repeated=values[common],
             shares=counts[common] / len(x),
-            mass_points=values[heavy].tolist(),
-            lattice=span / round(span / step) if on_lattice else 0.0,
-            far=np.concatenate([below, above]),
-            far_rows=len(x) - len(bulk),
-            remote=values[:0] if is_factor else np.delete(values, _near_values(values, counts, 0.5)),
+            mass_points=[] if is_factor else values[_mass_points(counts, len(x), is_discrete)].tolist(),
+            lattice=_lattice(values),
+            far=np.delete(all_values, near),
+            far_rows=len(x) - int(counts.sum()),
+            remote=values[:0] if is_factor else np.delete(values, near_values(values, counts, 0.5)),
             shape=shape,
         )
 
     @property
     def ends(self) -> Floats:
-        """Standardised."""
+        """``low`` and ``high``, standardised."""
         return (np.array([self.low, self.high]) - self.centre) / self.scale
+
+    @property
+    def knots(self) -> Floats:
+        """Standardised."""
+        return self.shape[layout.KNOTS : layout.WIDTHS]
 
     @property
     def spread(self) -> float:
         """Nearly the interquartile range, with ties counting for less, so that it is never zero."""
-        knots = self.shape[layout.KNOTS : layout.KNOTS + layout.KNOT_COUNT]
-        lower, upper = np.interp([0.25, 0.75], _KNOT_LEVELS[1:-1], knots)
+        lower, upper = np.interp([0.25, 0.75], _KNOT_LEVELS[1:-1], self.knots)
         return float(upper - lower) * self.scale or self.scale
 
     @property
     def log_origin(self) -> float:
         """For a skewed continuous variable, a standardised value just beyond its crowded end; else 0."""
-        below, above = (self.centre - self.low) / self.scale, (self.high - self.centre) / self.scale
-        if min(below, above) > _SKEWED * max(below, above) or self.mass_points or self.support is not None:
+        distances = np.abs(self.ends)
+        if distances.min() > _SKEWED * distances.max() or self.mass_points or self.support is not None:
             return 0.0
-        end, knot = (-below, 0) if below < above else (above, layout.KNOT_COUNT - 1)
-        beyond = max(abs(end - self.shape[layout.KNOTS + knot]) / 2, _NARROWEST)
+        crowded = 0 if distances[0] < distances[1] else -1
+        end = self.ends[crowded]
+        beyond = max(abs(end - self.knots[crowded]) / 2, _NARROWEST)
         return float(end + np.copysign(beyond, end))
+
+    def warped(self, x: Floats) -> Floats:
+        return _warp((x - self.centre) / self.scale, self.shape)
 
     def analytic(self) -> "Margin":
         """With a line or a logarithm for its warp. The rank's slight ripples would swamp a second derivative."""
-        shape, ends = self.shape.copy(), np.empty(2)
-        shape[layout.STRAIGHT : layout.KNOTS], shape[layout.KNOTS + layout.KNOT_COUNT :] = (
-            (1, 0, 1, self.log_origin),
-            1e100,
-        )
-        layout.warp(self.ends, shape, ends)
+        shape = self.shape.copy()
+        shape[[layout.STRAIGHT, layout.OFFSET, layout.GAIN, layout.ORIGIN]] = 1, 0, 1, self.log_origin
+        shape[layout.WIDTHS :] = 1e100  # which flattens the sigmoids
+        low, high = _warp(self.ends, shape)
+        span = high - low or 1.0
         # Modes are straight at their ends, so those lie beyond the data.
-        span = ends[1] - ends[0] or 1.0
-        shape[layout.OFFSET], shape[layout.GAIN] = ends[0] - _OVERHANG * span, 1 / ((1 + 2 * _OVERHANG) * span)
+        shape[layout.OFFSET] = low - _OVERHANG * span
+        shape[layout.GAIN] = 1 / ((1 + 2 * _OVERHANG) * span)
         return replace(self, shape=shape)
 
-    def is_far(self, x: Floats) -> Floats:
-        first, second, third, fourth = self.shape[layout.FAR : layout.FAR + 4]
+    def is_far(self, x: Floats) -> Mask:
+        first, second, third, fourth = self.shape[layout.FAR : layout.STRAIGHT]
         return ((x >= first) & (x <= second)) | ((x >= third) & (x <= fourth))
 
     def held(self, x: Floats) -> Floats:
@@ -190,16 +127,62 @@ class Margin:
         return np.where(self.is_far(x), x, x.clip(self.low, self.high))
 
 
-def _place_knots(values: Floats, counts: Floats, shape: Floats) -> None:
-    """Knots at quantiles in which ties count for less, so that a mass point does not take them all."""
+def _moments(values: Floats, counts: Ints) -> tuple[float, float, float]:
+    """The mean, standard deviation and skewness, safe from overflow at any magnitude."""
+    span = float(values[-1] - values[0])
+    if span == 0:
+        return float(values[0]), 1.0, 0.0
+    shares = counts / counts.sum()
+    relative = (values - values[0]) / span
+    mean = shares @ relative
+    relative -= mean
+    weighted_squares = shares * relative * relative
+    deviation = np.sqrt(weighted_squares.sum())
+    return float(values[0] + span * mean), float(span * deviation), float(weighted_squares @ relative / deviation**3)
+
+
+def _common(counts: Ints) -> Ints:
+    """The positions of the values that several rows hold; of very many, the commonest."""
+    common = np.flatnonzero(counts >= MIN_REPEATS)
+    if len(common) <= _MAX_DISCRETE_VALUES:
+        return common
+    return common[counts[common] > np.sort(counts[common])[-_MAX_DISCRETE_VALUES - 1]]
+
+
+def _mass_points(counts: Ints, rows: int, is_discrete: bool) -> list[int]:
+    """Their positions. Inside the range of a discrete variable, a common value is only its mode."""
+    if len(counts) < MIN_DETAIL_VALUES:
+        return []
+    large = np.flatnonzero(counts >= max(_MASS_SHARE * rows, MIN_REPEATS)).tolist()
+    isolated = [j for j in large if counts[j] >= _MASS_RATIO * np.median(counts)]
+    return [j for j in isolated if j in (0, len(counts) - 1) or not is_discrete]
+
+
+def _lattice(values: Floats) -> float:
+    span = float(values[-1] - values[0]) or 1.0
+    gaps = np.diff(values)
+    step = gaps.min(initial=span)
+    if span >= 1e6 * step or np.abs(gaps / step - np.rint(gaps / step)).max(initial=0) >= 0.01:
+        return 0.0
+    return span / round(span / step)
+
+
+def _warp(standard: Floats, shape: Floats) -> Floats:
+    out = np.empty(len(standard))
+    layout.warp(standard, shape, out)
+    return out
+
+
+def _place_knots(values: Floats, counts: Ints, shape: Floats) -> None:
+    """Fill in the warp. Its knots are quantiles in which ties count for less, or a mass point would take them all."""
     mass = np.sqrt(counts)
     ranks = mass.cumsum() - mass / 2
-    knots = np.interp(ranks[0] + _KNOT_LEVELS * (ranks[-1] - ranks[0]), ranks, values)
-    # The lesser gap: the other may cross a long tail.
-    gaps = knots[1:] - knots[:-1]
-    gaps[[0, -1]] *= 2
-    shape[layout.KNOTS :] = np.concatenate([knots[1:-1], 2 * np.minimum(gaps[1:], gaps[:-1]).clip(_NARROWEST)])
+    quantiles = np.interp(ranks[0] + _KNOT_LEVELS * (ranks[-1] - ranks[0]), ranks, values)
+    gaps = np.diff(quantiles)
+    gaps[[0, -1]] *= 2  # those at the ends span half as many ranks
+    shape[layout.KNOTS : layout.WIDTHS] = quantiles[1:-1]
+    shape[layout.WIDTHS :] = 2 * np.minimum(gaps[1:], gaps[:-1]).clip(_NARROWEST)  # the other may cross a long tail
     shape[layout.STRAIGHT] = 2 * layout.KNOT_COUNT * (1 / _RANK_SHARE - 1) / (values[-1] - values[0])
-    ends = np.empty(2)
-    layout.warp(values[[0, -1]], shape, ends)
-    shape[layout.OFFSET], shape[layout.GAIN] = 1 + ends[0], 1 / (ends[1] - ends[0])
+    low, high = _warp(values[[0, -1]], shape)
+    shape[layout.OFFSET] += low
+    shape[layout.GAIN] = 1 / (high - low)

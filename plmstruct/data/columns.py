@@ -1,7 +1,7 @@
 """How one column is read: as numbers, as a factor, or not at all."""
 
-import datetime
 import re
+import reprlib
 from dataclasses import dataclass
 from string import ascii_lowercase
 from typing import Any
@@ -13,7 +13,7 @@ from pandas.api import types
 from pandas.io.stata import StataMissingValue
 
 from plmstruct import limits
-from plmstruct.arrays import Floats
+from plmstruct.arrays import Floats, Ints
 from plmstruct.errors import warn
 
 _DAYS = "date, in days"
@@ -25,7 +25,8 @@ _FORMATTED_NUMBER = re.compile(r"[-+\u2212(]?\s*[$€£¥]?\s*-?[\d.,'\s]*\d[\d.
 _MONTH = (
     r"(jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|sep(t|tember)?|oct(ober)?|(nov|dec)(ember)?)"
 )
-_DAY_OR_YEAR, _BETWEEN = r"\d{1,4}(st|nd|rd|th)?", r"([-/.,'\s]|of\s)*"
+_DAY_OR_YEAR = r"\d{1,4}(st|nd|rd|th)?"
+_BETWEEN = r"([-/.,'\s]|of\s)*"
 _DATE = re.compile(
     rf"""((mon|tue|wed|thu|fri|sat|sun)[a-z]*[.,\s]+)?
     ( \d{{1,4}}[-/.]\d{{1,2}}[-/.]\d{{1,4}}([\sT].*)?
@@ -42,7 +43,7 @@ class Variable:
     """A candidate variable. A factor's values are positions in ``levels``; the first level is the reference."""
 
     name: str
-    reading: str = "numeric"
+    reading: str = "numeric"  # as the summary describes it
     levels: tuple[Any, ...] | None = None
 
     @property
@@ -71,43 +72,49 @@ class Variable:
         return np.where(np.isnan(values), np.nan, values == np.arange(1, len(self.levels))[:, None])
 
 
-def _distinct(column: pd.Series, name: str) -> tuple[Any, list[Any]]:
-    """Codes (-1 where missing) and distinct values, with text stripped and in one Unicode form."""
+def _distinct(column: pd.Series, name: str) -> tuple[Ints, list[Any]]:
+    """Each row's code (-1 if missing), and the distinct values, with text stripped and in one Unicode form."""
     try:
         codes, values = pd.factorize(column, sort=isinstance(column.dtype, pd.CategoricalDtype))
-    except TypeError:
-        if (coded := column.map(lambda value: isinstance(value, StataMissingValue))).any():
-            return _distinct(column.mask(coded), name)
+    except TypeError:  # a value cannot be hashed
+        is_stata_code = column.map(lambda value: isinstance(value, StataMissingValue))
+        if is_stata_code.any():
+            return _distinct(column.mask(is_stata_code), name)
         raise TypeError(f"Column {name!r} holds lists or other containers; each cell must be one value.") from None
     return codes, [normalize("NFC", value.strip()) if isinstance(value, str) else value for value in values.tolist()]
 
 
-def _spread(per_value: Any, codes: Any) -> Floats:
-    return np.append(np.asarray(per_value, dtype=float), np.nan)[codes]
+def _by_row(per_code: Any, codes: Ints) -> Floats:
+    """``per_code[codes]``, with NaN for the code -1."""
+    return np.append(np.asarray(per_code, dtype=float), np.nan)[codes]
 
 
 def _is_one_of(value: Any, words: set[str]) -> bool:
     return isinstance(value, str) and value.lower() in words
 
 
-def _read_factor(column: pd.Series, name: str) -> tuple[Variable, Floats]:
+def _read_levels(column: pd.Series, name: str) -> tuple[tuple[Any, ...], Floats]:
+    """The levels that occur, and each row's position among them. They are sorted, unless it is a category."""
     codes, values = _distinct(column, name)
     levels = list(dict.fromkeys(value for value in values if not _is_one_of(value, _BLANK)))
     if not isinstance(column.dtype, pd.CategoricalDtype):
-        levels.sort(key=lambda level: (0, level, "") if isinstance(level, int | float) else (1, 0, str(level)))
+        levels.sort(key=lambda level: (0, level) if isinstance(level, int | float) else (1, str(level)))
     position = {level: j for j, level in enumerate(levels)}
-    return Variable(name, "factor", tuple(levels)), _spread([position.get(value, np.nan) for value in values], codes)
+    return tuple(levels), _by_row([position.get(value, np.nan) for value in values], codes)
 
 
-def _as_days(column: pd.Series) -> Floats:
+def _read_days(column: pd.Series, name: str, is_date: bool) -> tuple[Variable, Floats]:
+    """Durations in days, or dates in days since 1970."""
     if isinstance(column.dtype, pd.PeriodDtype):
         column = column.dt.to_timestamp()
-    if column.dtype.kind != "m":
+    if is_date:
         column = pd.to_datetime(column, utc=True) - pd.Timestamp(0, tz="UTC")
-    return (pd.to_timedelta(column) / pd.Timedelta(days=1)).to_numpy(float, na_value=np.nan)
+    days = pd.to_timedelta(column) / pd.Timedelta(days=1)
+    return Variable(name, _DAYS if is_date else _DURATION), days.to_numpy(float, na_value=np.nan)
 
 
-def _parse(value: Any) -> float | None:
+def _as_number(value: Any) -> float | None:
+    """NaN for a code that means missing, and None for what is no number. Python would read ``1_2`` as twelve."""
     if _is_one_of(value, _MISSING_NUMBER):
         return np.nan
     try:
@@ -118,34 +125,33 @@ def _parse(value: Any) -> float | None:
 
 def _are_dates(texts: list[str]) -> bool:
     """``2007-08`` is a month, unless every label spans two years in that way."""
-    if not all(map(_DATE.fullmatch, texts)):
-        return False
-    return not all(text[:4].isdigit() and text[5:] == f"{(int(text[:4]) + 1) % 100:02}" for text in texts)
+    spans_two_years = (text[:4].isdigit() and text[5:] == str(int(text[:4]) + 1)[2:] for text in texts)
+    return all(map(_DATE.fullmatch, texts)) and not all(spans_two_years)
 
 
 def _read_objects(column: pd.Series, name: str, or_else: str) -> tuple[Variable, Floats] | None:
     """Numbers or dates held as objects or text; ``None`` if the column holds labels."""
     codes, values = _distinct(column, name)
-    if values and all(isinstance(value, bool | np.bool_) for value in values):
+    kind = types.infer_dtype(values)
+    if kind == "boolean":
         return None
-    if values and all(isinstance(value, datetime.date) for value in values):
-        return Variable(name, _DAYS), _as_days(column)
-    if values and all(isinstance(value, datetime.timedelta) for value in values):
-        return Variable(name, _DURATION), _as_days(pd.to_timedelta(column))
-    numbers = [_parse(value) for value in values]
+    if kind in ("date", "datetime", "timedelta"):
+        return _read_days(column, name, is_date=kind != "timedelta")
+    numbers = list(map(_as_number, values))
     unread = [value for value, number in zip(values, numbers) if number is None]
     if not unread:
         from_text = any(isinstance(value, str) for value in values)
-        return Variable(name, "numeric, from text" if from_text else "numeric"), _spread(numbers, codes)
-    if _are_dates([str(value) for value in unread]):
+        return Variable(name, "numeric, from text" if from_text else "numeric"), _by_row(numbers, codes)
+
+    if _are_dates(list(map(str, unread))):
         raise ValueError(
             f"Column {name!r} holds dates as text, such as {unread[0]!r}. Convert it with pd.to_datetime{or_else}."
         )
-    numeric = [
-        bool(_FORMATTED_NUMBER.fullmatch(str(value))) if number is None else number == number
+    looks_numeric = [
+        bool(_FORMATTED_NUMBER.fullmatch(str(value))) if number is None else not np.isnan(number)
         for value, number in zip(values, numbers)
     ]
-    if np.mean(numeric) >= 0.5 or np.nanmean(_spread(numeric, codes)) > 0.5:
+    if np.mean(looks_numeric) >= 0.5 or np.nanmean(_by_row(looks_numeric, codes)) > 0.5:  # of the values, or the rows
         raise ValueError(
             f"Column {name!r} looks numeric but holds {unread[0]!r}, which cannot be read safely as a number. "
             f"Clean it (see decimal=, thousands= and na_values= of pd.read_csv){or_else}."
@@ -154,83 +160,94 @@ def _read_objects(column: pd.Series, name: str, or_else: str) -> tuple[Variable,
 
 
 def read_quantity(column: pd.Series, name: str, or_else: str = "") -> tuple[Variable, Floats] | None:
-    """Numbers, or dates and durations in days; ``None`` for labels. ``or_else`` ends the advice in an error."""
-    if isinstance(column.dtype, np.dtype) and column.dtype.kind in "fiu":
-        return Variable(name), column.to_numpy(float)
-    if types.is_complex_dtype(column):
-        raise TypeError(f"Column {name!r} holds complex numbers.")
-    if types.is_numeric_dtype(column):
+    """Numbers, or dates and durations in days; ``None`` for labels, categories and booleans.
+
+    ``or_else`` ends the advice in an error.
+    """
+    kind = column.dtype.kind
+    if kind in "fiu":
         return Variable(name), column.to_numpy(float, na_value=np.nan)
-    if column.dtype.kind in "mM" or isinstance(column.dtype, pd.PeriodDtype):
-        return Variable(name, _DURATION if column.dtype.kind == "m" else _DAYS), _as_days(column)
+    if kind == "c":
+        raise TypeError(f"Column {name!r} holds complex numbers.")
+    if kind == "b" or isinstance(column.dtype, pd.CategoricalDtype):
+        return None
+    if kind in "mM" or isinstance(column.dtype, pd.PeriodDtype):
+        return _read_days(column, name, is_date=kind != "m")
     return _read_objects(column, name, or_else)
 
 
+def _check_spellings(levels: tuple[Any, ...], name: str) -> None:
+    """Refuse labels that differ only in case, spacing or a final full stop."""
+    first_spelled: dict[str, Any] = {}
+    for level in levels:
+        plain = " ".join(normalize("NFKC", str(level)).casefold().split()).rstrip(".\0")
+        if plain in first_spelled:
+            raise ValueError(
+                f"Column {name!r} has the labels {first_spelled[plain]!r} and {level!r}, which may be one level. "
+                "Spell them alike, or list the column in categorical= to keep them apart."
+            )
+        first_spelled[plain] = level
+
+
 def read_covariate(column: pd.Series, name: str, categorical: bool = False) -> tuple[Variable, Floats]:
-    """Values are NaN where missing."""
-    declared = categorical or isinstance(column.dtype, pd.CategoricalDtype)
-    may_be_numbers = not declared and column.dtype.kind != "b"
-    if may_be_numbers and (quantity := read_quantity(column, name, ", or list it in categorical=")):
+    """How a candidate is read, and its values, which are NaN where missing."""
+    quantity = None if categorical else read_quantity(column, name, ", or list it in categorical=")
+    if quantity:
         return quantity
-    variable, codes = _read_factor(column, name)
-    levels = variable.levels or ()
+    levels, codes = _read_levels(column, name)
+    declared = categorical or isinstance(column.dtype, pd.CategoricalDtype)
     most = limits.MAX_LEVELS if declared else limits.MAX_UNDECLARED_LEVELS
     if len(levels) > min(most, max(len(column) / 2, 5)):
-        declare = (
+        advice = (
             "" if declared else f" If it is a factor, list it in categorical= (up to {limits.MAX_LEVELS:,} levels)."
         )
         raise ValueError(
             f"Column {name!r} has {len(levels):,} distinct labels in {len(column):,} rows, such as {levels[0]!r}: too "
-            f"many levels for a factor. Drop an identifier or free text, or pass it as absorb= or groups=.{declare}"
+            f"many levels for a factor. Drop an identifier or free text, or pass it as absorb= or groups=.{advice}"
         )
-    spellings: dict[str, Any] = {}
-    for level in () if declared else levels:
-        plain = " ".join(normalize("NFKC", str(level)).casefold().split()).rstrip(".\0")
-        if (twin := spellings.setdefault(plain, level)) is not level:
-            raise ValueError(
-                f"Column {name!r} has the labels {twin!r} and {level!r}, which may be one level. Spell them alike, "
-                "or list the column in categorical= to keep them apart."
-            )
-    return variable, codes
+    if not declared:
+        _check_spellings(levels, name)
+    return Variable(name, "factor", levels), codes
 
 
 def read_numbers(column: pd.Series, name: str) -> Floats:
+    """A column that must be numeric. Booleans become 0 and 1, and a category of numbers its values."""
     if isinstance(column.dtype, pd.CategoricalDtype):
         column = column.astype(object)
-    if quantity := read_quantity(column, name):
+    quantity = read_quantity(column, name)
+    if quantity:
         return quantity[1]
-    variable, codes = _read_factor(column, name)
-    levels = variable.levels or ()
-    if all(isinstance(level, bool | np.bool_) for level in levels):
-        return codes + float(levels[0])
-    raise ValueError(f"{name} must be numeric, but it holds text such as {levels[-1]!r}.")
+    levels, codes = _read_levels(column, name)
+    if types.infer_dtype(levels) not in ("boolean", "empty"):
+        raise ValueError(f"{name} must be numeric, but it holds text such as {levels[-1]!r}.")
+    return codes + all(levels)  # if False does not occur, the code 0 means True
 
 
 def read_response(column: pd.Series, name: str) -> tuple[Floats, str | None]:
     """The values and, for booleans or two labels, which become 0 and 1, the label that is coded 1."""
-    declared = isinstance(column.dtype, pd.CategoricalDtype)
-    if not declared and column.dtype.kind != "b" and (quantity := read_quantity(column, name)):
+    quantity = read_quantity(column, name)
+    if quantity:
         return quantity[1], None
-    variable, codes = _read_factor(column, name)
-    levels = variable.levels or ()
-    spellings = [str(level).casefold() for level in levels]
+    levels, codes = _read_levels(column, name)
     if len(levels) == 1:
         return codes, None
+    spellings = [str(level).casefold() for level in levels]
     if len(set(spellings)) == len(levels) == 2:
-        event = 1 if declared else spellings.index(max(spellings))
-        return (codes if event else 1 - codes), str(levels[event])
-    if quantity := read_quantity(column.astype(object), name):
+        if isinstance(column.dtype, pd.CategoricalDtype) or spellings[0] < spellings[1]:
+            return codes, str(levels[1])
+        return 1 - codes, str(levels[0])
+    quantity = read_quantity(column.astype(object), name)  # a category of numbers
+    if quantity:
         return quantity[1], None
-    shown = ", ".join(map(repr, levels[:4])) + ", ..." * (len(levels) > 4)
-    raise ValueError(f"{name} must be numeric or have two different labels, but it holds {shown}.")
+    raise ValueError(f"{name} must be numeric or have two different labels, but it holds {reprlib.repr(levels)[1:-1]}.")
 
 
 def read_labels(column: pd.Series, name: str) -> Floats:
     """Cluster or fixed-effect labels of any type as codes, NaN where missing."""
     if not types.is_numeric_dtype(column):
-        return _read_factor(column, name)[1]
+        return _read_levels(column, name)[1]
     codes, labels = pd.factorize(column)
-    if labels.dtype.kind == "f" and (np.spacing(np.abs(np.asarray(labels))) > 1).any():
+    if labels.dtype.kind == "f" and are_inexact(labels.to_numpy()):
         warn(
             f"{name} holds floating-point labels too long to be exact, such as {labels.max():.0f}, so different "
             'labels may have merged. Read them as text or as dtype="Int64".'
@@ -240,11 +257,10 @@ def read_labels(column: pd.Series, name: str) -> Floats:
 
 def read_times(column: pd.Series, name: str) -> Floats:
     """Numbers in the order of the times, NaN where missing. An ordered category keeps its own order."""
-    exact = column.dtype.kind in "iumM" or getattr(column.dtype, "ordered", False)
-    if not exact:
-        return read_numbers(column, name)
-    codes = pd.factorize(column, sort=True)[0]
-    return np.where(codes < 0, np.nan, codes)
+    if column.dtype.kind in "iumM" or getattr(column.dtype, "ordered", False):  # as floats, close times could merge
+        codes = pd.factorize(column, sort=True)[0]
+        return np.where(codes < 0, np.nan, codes)
+    return read_numbers(column, name)
 
 
 def encode(column: pd.Series, variable: Variable, unseen: float | None = None) -> Floats:
@@ -253,15 +269,16 @@ def encode(column: pd.Series, variable: Variable, unseen: float | None = None) -
         if column.dtype.kind == "M" and not variable.is_date:
             raise ValueError(f"{variable.name!r} is given as dates, but the model was fitted on numbers.")
         return read_numbers(column, variable.name)
-    seen, codes = _read_factor(column, variable.name)
-    position = {str(level): j for j, level in enumerate(variable.levels)} | {
-        level: j for j, level in enumerate(variable.levels)
-    }
-    known = [position.get(level, position.get(str(level), unseen)) for level in seen.levels or ()]
-    if None in known:
-        new = (seen.levels or ())[known.index(None)]
+
+    # A level may come back as text, or as a number where it was text.
+    position = {str(level): j for j, level in enumerate(variable.levels)}
+    position |= {level: j for j, level in enumerate(variable.levels)}
+    levels, codes = _read_levels(column, variable.name)
+    fitted_codes = [position.get(level, position.get(str(level), unseen)) for level in levels]
+    if None in fitted_codes:
+        new = levels[fitted_codes.index(None)]
         raise ValueError(f"Column {variable.name!r} has the level {new!r}, which the fit did not see.")
-    return _spread(known, np.nan_to_num(codes, nan=-1).astype(int))
+    return _by_row(fitted_codes, np.nan_to_num(codes, nan=-1).astype(int))
 
 
 def check_finite(values: Floats, name: str) -> None:
@@ -270,3 +287,8 @@ def check_finite(values: Floats, name: str) -> None:
             f"{name} holds an infinite value, first in row {np.isinf(values).argmax()} (counting from 0). "
             "Set it to NaN to drop the row."
         )
+
+
+def are_inexact(numbers: Any) -> bool:
+    """Whether any is so large that floating point cannot tell it from the next whole number."""
+    return bool((np.spacing(np.abs(numbers)) > 1).any())

@@ -2,9 +2,9 @@
 
 import itertools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -26,6 +26,27 @@ def ranks(values: Any) -> Ints:
     return np.unique(values, return_inverse=True)[1].astype(np.int64)
 
 
+def value_name(variable: Variable, x: float) -> str:
+    """As the user wrote it: a date, a label or a number."""
+    if variable.is_date:
+        return str(pd.Timestamp(variable.decode(np.array([x]))[0]).round("s")).removesuffix(" 00:00:00")
+    return str(variable.levels[int(x)]) if variable.levels else f"{x:.6g}"
+
+
+class Strata(NamedTuple):
+    """For each row, its stratum, and the sampling units in that stratum, with those whose rows were all dropped."""
+
+    codes: Ints
+    units: Ints
+
+
+class RandomEffect(NamedTuple):
+    """The rows that share a value of this variable have errors with this correlation."""
+
+    variable: int
+    correlation: float
+
+
 @dataclass(frozen=True)
 class Design:
     """Complete rows only. ``values`` is variables by rows; weights are positive with mean one.
@@ -43,6 +64,8 @@ class Design:
     time: Ints | None = None
     offset: Floats | None = None
     instruments: Floats | None = None
+    random_effect: RandomEffect | None = None
+    strata: Strata | None = None  # ``groups`` are then the sampling units
 
     @property
     def n(self) -> int:
@@ -53,12 +76,36 @@ class Design:
         return [variable.name for variable in self.variables]
 
     @property
-    def clusters(self) -> tuple[Ints, ...]:
-        return self.groups or self.absorb[:1]
+    def labels(self) -> list[str]:
+        """Of the linear columns, with a factor as its dummies."""
+        return [label for variable in self.variables for label in variable.labels]
+
+    @property
+    def row_weights(self) -> Floats:
+        """``weights``, or ones."""
+        return np.ones(self.n) if self.weights is None else self.weights
+
+    @property
+    def offsets(self) -> Floats | float:
+        """``offset``, or zero."""
+        return 0.0 if self.offset is None else self.offset
+
+    @property
+    def free_rows(self) -> int:
+        """About as many as the absorbed effects leave."""
+        return self.n - sum(int(codes.max()) for codes in self.absorb)
+
+    @cached_property
+    def informative(self) -> Mask:
+        """The rows that are not alone in an absorbed group, which would fit them exactly."""
+        informative = np.ones(self.n, dtype=bool)
+        for codes in self.absorb:
+            informative &= np.bincount(codes)[codes] > 1
+        return informative
 
     @cached_property
     def draws(self) -> Floats:
-        extras = [x for x in (self.weights, self.offset, self.time) if x is not None]
+        extras = [x.astype(float) for x in (self.weights, self.offset, self.time) if x is not None]
         return uniform_draws([self.y, *self.values, *extras])
 
     def linear_columns(self, variables: Sequence[int]) -> tuple[Floats, Ints]:
@@ -66,6 +113,10 @@ class Design:
         parts = [self.variables[v].linear_columns(self.values[v]) for v in variables]
         owners = np.repeat(np.array(variables, dtype=int), [len(part) for part in parts])
         return np.vstack([np.empty((0, self.n)), *parts]), owners
+
+    def grouped_by(self, v: int) -> "Design":
+        """With a cluster for each value of this variable."""
+        return replace(self, groups=(ranks(self.values[v]),), random_effect=None)
 
     def take(self, rows: Ints) -> "Design":
         return Design(
@@ -78,6 +129,8 @@ class Design:
             None if self.time is None else ranks(self.time[rows]),
             None if self.offset is None else self.offset[rows],
             None if self.instruments is None else self.instruments.take(rows, axis=1),
+            self.random_effect,
+            self.strata and Strata(compact(self.strata.codes[rows]), self.strata.units[rows]),
         )
 
 
@@ -156,7 +209,8 @@ class Source:
             if frame.shape[1] != len(names):
                 raise ValueError(f"X has {frame.shape[1]} columns, but the model was fitted on {len(names)}.")
             frame = frame.set_axis(names, axis=1)
-        if absent := [name for name in names if name not in frame.columns]:
+        absent = [name for name in names if name not in frame.columns]
+        if absent:
             raise ValueError(f"X lacks the column {absent[0]!r}, which the model was fitted on.")
         values = np.array([columns.encode(frame[variable.name], variable) for variable in self.variables])
         for name, row in zip(names, values):

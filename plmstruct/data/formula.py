@@ -1,88 +1,37 @@
-"""A formula and its table as a checked design. Formulaic parses it; factors stay whole."""
+"""A formula and its table as a checked design. Factors stay whole: only products are expanded into dummies."""
 
-import keyword
-import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
 import pandas as pd
-from formulaic import Formula
-from formulaic.errors import FormulaicError
 
 from plmstruct.data import naming, tables
 from plmstruct.data.design import Design, Source
-from plmstruct.data.expansion import Expansion, with_outside
+from plmstruct.data.expansion import Expansion, covers, list_candidates
 from plmstruct.data.expressions import Expression
+from plmstruct.data.parsing import parse
 from plmstruct.data.reading import read_design
 from plmstruct.data.rows import NO_ROW_OPTIONS, RowOptions
 from plmstruct.errors import listed, position_of, warn
-
-_QUOTED = re.compile(r"""`[^`]*`|'[^']*'|"[^"]*\"""")
-_POWER_OF_ONE_NAME = re.compile(r"([^\W\d]\w*)\s*(?:\^|\*\*)\s*(\d+)")
-_COLOUR = re.compile(r"\x1b\[[\d;]*m")
-_NO_KEYWORD = "\N{ZERO WIDTH SPACE}"  # formulaic passes a quoted keyword to Python bare, unless it is made another word
+from plmstruct.likelihoods.base import Likelihood
+from plmstruct.likelihoods.least_squares import LEAST_SQUARES
 
 
-def _without_brackets(text: str) -> str:
-    """``text`` less everything in brackets, however nested."""
-    shorter = re.sub(r"\([^()]*\)|\{[^{}]*\}", "#", text)
-    return text if shorter == text else _without_brackets(shorter)
-
-
-def _parse(formula: str, available: Sequence[str]) -> tuple[str, list[tuple[str, ...]], set[str]]:
-    """The response, the factors of each term, and those factors that are plain names."""
-    if not isinstance(formula, str):
-        raise TypeError(f"formula must be a string; got {type(formula).__name__}.")
-    bare = _QUOTED.sub("", formula)
-    if bare.count("~") > 1 and re.search(r"[\w)]\s*~", bare.partition("~")[2]):
-        raise ValueError(
-            "formula: instruments are not written in the formula. List the treatment among the terms and name the "
-            'rest, as in fit_formula("y ~ d + x", data, treatment="d", instruments="z"); fixed effects go in absorb=.'
-        )
-    if power := _POWER_OF_ONE_NAME.search(_without_brackets(bare)):
-        warn(f"formula: {power[0]} means {power[1]} crossed with itself. A power is I({power[1]}**{power[2]}).")
-    safe = re.sub(r"`(\w+)`", lambda name: f"`{name[1]}{_NO_KEYWORD * keyword.iskeyword(name[1])}`", formula)
-    try:
-        parsed = Formula.from_spec(safe, ordering="none", context={"__formulaic_variables_available__": available})
-    except (FormulaicError, SyntaxError) as error:
-        reason = _COLOUR.sub("", str(error)).replace(_NO_KEYWORD, "")
-        for name in (name for name in re.findall(r"\w+", bare) if keyword.iskeyword(name) and name in available):
-            reason = f"the column {name!r} is a Python keyword, so write it in backticks: `{name}`."
-        raise ValueError(f"formula {formula!r} cannot be read: {reason}") from None
-    left, right = getattr(parsed, "lhs", None), getattr(parsed, "rhs", None)
-    if left is None or isinstance(left, tuple) or isinstance(right, tuple) or [len(t.factors) for t in left] != [1]:
-        raise ValueError("formula must be 'y ~ x1 + x2', with one response and no '|'; pass fixed effects as absorb=.")
-    if "1" not in map(str, right or ()):
-        raise ValueError("formula: the constant belongs to h and cannot be removed.")
-    terms = [term.factors for term in (*left, *(right or ())) if str(term) != "1"]
-    texts = [tuple(factor.expr.replace(_NO_KEYWORD, "") for factor in term) for term in terms]
-    plain = {
-        text
-        for term, written in zip(terms, texts)
-        for factor, text in zip(term, written)
-        if factor.eval_method.value == "lookup"
-    }
-    return texts[0][0], list(dict.fromkeys(texts[1:])), plain
-
-
-def _outside_columns(formula: str, table: pd.DataFrame, namespace: Mapping[str, Any]) -> dict[str, Any]:
-    """The caller's arrays and Series that the formula uses and that have a value for each row of the table."""
+def _outside_columns(names: list[str], table: pd.DataFrame, namespace: Mapping[str, Any]) -> dict[str, Any]:
+    """Copies of the caller's arrays and Series that the formula names and that have a value for each row."""
     found = {}
-    # A name that is indexed, or passed to map(), is a look-up table whatever its length.
-    for name in re.findall(r"(?<![\w.])(?<!map\()[^\W\d]\w*\b(?!\s*[(\[]|\.i?loc)", _QUOTED.sub("", formula)):
-        value = None if name in table.columns else namespace.get(name)
-        if isinstance(value, pd.Series):
-            same = len(value) == len(table) and value.index.is_unique and table.index.isin(value.index).all()
-            if same or value.index.equals(table.index):
-                found[name] = value.copy()
-        elif getattr(value, "shape", None) == (len(table),):
-            found[name] = tables.as_frame(value, name).iloc[:, 0].array.copy()
+    for name in names:
+        value: Any = namespace.get(name)
+        if name not in table and getattr(value, "shape", None) == (len(table),) and covers(value, table):
+            column = value if isinstance(value, pd.Series) else tables.as_frame(value, name).iloc[:, 0].array
+            found[name] = column.copy()
     return found
 
 
-def _spelled(candidates: Sequence[str], chosen: Any) -> list[str]:
+def _spelled(candidates: Collection[str], chosen: Any) -> list[str]:
     """Names as the candidates have them: spaces do not matter, and ``region`` stands for ``C(region)``."""
     spellings = {name[2:].split(",")[0].removesuffix(")"): name for name in candidates if name.startswith("C(")}
     spellings |= {name.replace(" ", ""): name for name in candidates}
@@ -90,16 +39,18 @@ def _spelled(candidates: Sequence[str], chosen: Any) -> list[str]:
 
 
 def _check_references(expansion: Expansion, design: Design) -> None:
-    for variable in ({variable.name: variable for variable in design.variables} | expansion.variables).values():
-        expression = expansion.expressions.get(variable.name)
-        wanted = expression and expression.reference
-        if not wanted or not variable.levels or str(wanted.level).strip() == str(variable.levels[0]):
+    """A reference level that ``C()`` asked for may have no rows left."""
+    variables = dict(zip(design.names, design.variables)) | expansion.variables
+    for text, expression in expansion.expressions.items():
+        wanted = expression.reference
+        if wanted is None or text not in variables or not variables[text].levels:
             continue
-        problem = f"formula: the reference level {wanted.level!r} of {variable.name} does not occur in the rows used"
-        if wanted.by_name and wanted.level != variable.levels[0]:
-            raise ValueError(f"{problem}. Choose another.")
-        if wanted.level != variable.levels[0]:
-            warn(f"{problem}, so the reference is {variable.levels[0]!r}.")
+        used = variables[text].levels[0]  # type: ignore[index]
+        if wanted.level != used and str(wanted.level).strip() != str(used):
+            problem = f"formula: the reference level {wanted.level!r} of {text} does not occur in the rows used"
+            if wanted.by_name:
+                raise ValueError(f"{problem}. Choose another.")
+            warn(f"{problem}, so the reference is {used!r}.")
 
 
 def read_formula(
@@ -110,7 +61,7 @@ def read_formula(
     *,
     categorical: Any = None,
     missing: str = "drop",
-    family: str = "gaussian",
+    likelihood: Likelihood = LEAST_SQUARES,
     many_controls: bool = False,
 ) -> tuple[Design, Source, list[str], Callable[[Any], list[str]]]:
     """``read_design`` for the candidates of a formula, whose options may name columns or index levels of ``data``.
@@ -118,52 +69,68 @@ def read_formula(
     Also returns the candidates that are held linear, and a function from names as a user spells them to candidates.
     """
     table = tables.named_frame(data, "data")
-    resolved = {argument: naming.resolve(value, table, argument) for argument, value in vars(row_options).items()}
-    reserved = {name for _, used in resolved.values() for name in used}
-    response, terms, plain = _parse(formula, [name for name in table.columns if name not in reserved])
-    outside = _outside_columns(formula, table, namespace)
-    table = with_outside(table, outside)
-    for name in plain - set(table.columns):
+    options = {}
+    named_by = {}
+    for argument, value in vars(row_options).items():
+        options[argument], named_by[argument] = naming.resolve(value, table, argument)
+    reserved = set().union(*named_by.values())
+    parsed = parse(formula, [name for name in table if name not in reserved])
+
+    outside = _outside_columns(parsed.value_names, table, namespace)
+    table = table.assign(**outside)  # a copy too, so that the user's later edits do not reach the result
+    for name in sorted(parsed.column_names):
         position_of(name, list(table.columns), "formula")
 
-    def expression(text: str) -> Expression:
-        return Expression(text, text in plain, table.columns, namespace)
+    def compiled(text: str) -> Expression:
+        return Expression(text, text in parsed.column_names, table.columns, namespace)
 
-    expressions = {text: expression(text) for term in terms for text in term}
-    used = {name for found in expressions.values() for name in found.inputs}
-    expansion = Expansion(terms, expressions, {name: outside[name] for name in outside if name in used})
-    y, evaluated = expression(response)(table), expansion.evaluate(table)
-    expansion.fit(evaluated, _spelled(list(evaluated), categorical), many_controls)
-    candidates, extras = expansion.candidates, {argument: value for argument, (value, _) in resolved.items()}
-    for name in resolved["instruments"][1]:
-        if (candidate := _spelled(candidates, name)[0]) in candidates:
+    y = compiled(parsed.response)(table)
+    expressions = {text: compiled(text) for term in parsed.terms for text in term}
+    evaluated = {text: expression(table) for text, expression in expressions.items()}
+    parts = {name: part for of_expression in evaluated.values() for name, part in of_expression.items()}
+    inputs = {name for expression in expressions.values() for name in expression.inputs}
+    candidates_on = partial(list_candidates, parsed.terms, evaluated, many_controls=many_controls)
+    variables, candidates = candidates_on(np.ones(len(table), dtype=bool), categorical=_spelled(parts, categorical))
+    expansion = Expansion(
+        expressions=expressions,
+        expression_of={name: text for text in evaluated for name in evaluated[text]},
+        variables=variables,
+        candidates=candidates,
+        outside={name: outside[name] for name in inputs & outside.keys()},
+    )
+
+    instruments = named_by["instruments"]
+    for name, candidate in zip(instruments, _spelled(candidates, instruments)):
+        if candidate in candidates:
             raise naming.instrument_in_x(name, candidate)
     # A name in categorical= may be an instrument, or a column that appears only in products.
     declared = listed(categorical)
-    if resolved["instruments"][1]:
-        extras["instruments"] = [
-            part.astype("category") if getattr(part, "name", None) in declared else part
-            for part in extras["instruments"]
+    if instruments:
+        options["instruments"] = [
+            column.astype("category") if getattr(column, "name", None) in declared else column
+            for column in options["instruments"]
         ]
-    elsewhere = (expansion.variables.keys() | set(resolved["instruments"][1])) - set(candidates)
-    factors = [name for name in _spelled(candidates, declared) if name not in elsewhere]
+    not_candidates = {*variables, *instruments} - candidates.keys()
     read = partial(
         read_design,
         y=y,
-        row_options=RowOptions(**extras),
-        categorical=factors,
+        row_options=RowOptions(**options),
+        categorical=[name for name in _spelled(candidates, declared) if name not in not_candidates],
         missing=missing,
-        family=family,
+        likelihood=likelihood,
         many_controls=many_controls,
     )
-    design, source = read(X=expansion.table(evaluated, table.index))
-    if not source.kept.all() and expansion.drop_unused_levels(evaluated, source.kept):
-        design, source = read(X=expansion.table(evaluated, table.index, unseen=0))
+    design, source = read(expansion.table(parts, table.index))
+
+    # A level that occurs only in dropped rows would leave a column of zeros in each of its products.
+    factors = [name for name, variable in variables.items() if variable.levels]
+    if factors and not source.kept.all():
+        variables, candidates = candidates_on(source.kept, categorical=factors)
+        if variables != expansion.variables:
+            expansion = replace(expansion, variables=variables, candidates=candidates)
+            design, source = read(expansion.table(parts, table.index, unseen=0))
     _check_references(expansion, design)
-    source = replace(
-        source,
-        expand=expansion,
-        inputs={name: expansion.inputs(name) for name in design.names},
-        table=table.assign(),  # safe from later edits: a copy under pandas 2, and copy-on-write under pandas 3
-    )
+
+    inputs_of = {name: expansion.inputs(name) for name in design.names}
+    source = replace(source, expand=expansion, inputs=inputs_of, table=table)
     return design, source, expansion.held, partial(_spelled, design.names)

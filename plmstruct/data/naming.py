@@ -1,5 +1,6 @@
 """Arguments that name columns, such as ``absorb=["firm", "sector:year"]``."""
 
+import itertools
 import re
 from typing import Any
 
@@ -32,50 +33,50 @@ def _combinations(parts: list[pd.Series], argument: str) -> pd.Series:
     return labels.set_axis(parts[0].index).rename(tuple(part.name for part in parts))
 
 
-def _spelled(text: str, table: pd.DataFrame, argument: str) -> list[list[str]]:
-    """The names in each term. Among labels, ``+`` separates terms and ``:`` or ``^`` combines names."""
+def _names_by_term(text: str, table: pd.DataFrame, argument: str) -> list[list[str]]:
+    """Among labels, ``+`` separates terms and ``:`` or ``^`` combines names. Any other text is one name."""
     if text in available(table) or argument not in _LABELS:
         return [[text]]
     return [[name.strip().strip("`") for name in re.split("[:^]", term)] for term in text.split("+")]
 
 
-def _parts(data: Any, table: pd.DataFrame) -> list[Any]:
+def _entries(data: Any, table: pd.DataFrame) -> list[Any]:
     """The entries of an argument that holds names; none if it holds only values."""
     if isinstance(data, str):
         return [data]
     if not isinstance(data, list | tuple | pd.Index) or len(data) in (0, len(table)):
         return []
-    is_long = len(data) >= limits.MIN_ROWS  # then it may be labels, with the wrong number of rows
-    if is_long and not (isinstance(data[0], str) and data[0] in available(table)):
+    # A long list of text that does not start with a name holds labels, for the wrong number of rows.
+    if len(data) >= limits.MIN_ROWS and str(data[0]) not in available(table):
         return []
-    return list(data) if any(isinstance(part, str) for part in data) else []
+    return list(data) if any(isinstance(entry, str) for entry in data) else []
 
 
 def resolve(data: Any, table: pd.DataFrame, argument: str) -> tuple[Any, list[str]]:
     """The argument with each name replaced by its values, and the names that it used."""
-    resolved, used = [], []
-    for part in _parts(data, table):
-        if not isinstance(part, str):
-            resolved.append(part)
+    resolved = []
+    used = []
+    for entry in _entries(data, table):
+        if not isinstance(entry, str):
+            resolved.append(entry)
             continue
-        for term in _spelled(part, table, argument):
-            found = [look_up(name, table, argument) for name in term]
-            resolved.append(found[0] if len(term) == 1 else _combinations(found, argument))
-            used += term
+        for names in _names_by_term(entry, table, argument):
+            found = [look_up(name, table, argument) for name in names]
+            resolved.append(found[0] if len(found) == 1 else _combinations(found, argument))
+            used += names
     return resolved or data, used
 
 
 def resolve_in_x(data: Any, X: pd.DataFrame, argument: str) -> Any:
     """Without a formula every column is a candidate, so only ``time`` may name one. Any argument may name a level."""
-    texts = [part for part in _parts(data, X) if isinstance(part, str)]
-    if not texts:
-        return data
-    table = X if argument == "time" else X[[]]
-    for name in (name for text in texts for term in _spelled(text, table, argument) for name in term):
-        if argument == "instruments" and name in X.columns:
-            raise instrument_in_x(name, name)
-        if name not in available(table):
-            raise tables.text_for_values(name, argument)
+    table = X if argument == "time" else X.iloc[:, :0]
+    texts = [entry for entry in _entries(data, X) if isinstance(entry, str)]
+    for text in texts:
+        for name in itertools.chain(*_names_by_term(text, table, argument)):
+            if argument == "instruments" and name in X:
+                raise instrument_in_x(name, name)
+            if name not in available(table):
+                raise tables.text_for_values(name, argument)
     return resolve(data, table, argument)[0]
 
 

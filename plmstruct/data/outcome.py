@@ -1,4 +1,4 @@
-"""What each family asks of the response."""
+"""What a likelihood asks of the response."""
 
 from collections.abc import Sequence
 
@@ -6,54 +6,54 @@ import numpy as np
 
 from plmstruct.arrays import Floats, Mask
 from plmstruct.errors import TooLittleInformation
-
-RANGES = {"gaussian": (-np.inf, np.inf), "logit": (0.0, 1.0), "probit": (0.0, 1.0), "poisson": (0.0, np.inf)}
-_MIN_GROUP_ROWS = 30  # the bias of a logit slope with a parameter for each group is of order 1 / rows
+from plmstruct.likelihoods.base import Likelihood
 
 
-def check_values(y: Floats, family: str, label: str) -> None:
-    (low, high), least, most = RANGES[family], y.min(), y.max()
-    if least < low or most > high:
-        needs = "between 0 and 1, booleans or two labels" if high == 1 else "that are not negative"
-        value = float(least if least < low else most)
-        raise ValueError(f"{label} holds {value:.15g}, but family={family!r} needs values {needs}.")
-    if least == most:
+def check_values(y: Floats, likelihood: Likelihood, label: str) -> None:
+    low, high = likelihood.bounds
+    if y.min() < low or y.max() > high:
+        value = y.min() if y.min() < low else y.max()
+        raise ValueError(
+            f"{label} holds {value:.15g}, but family={likelihood.name!r} needs values {likelihood.allowed_values}."
+        )
+    if y.min() == y.max():
         raise TooLittleInformation(f"{label} is constant: there is nothing to explain.")
 
 
-def informative_rows(y: Floats, absorb: Sequence[Floats], kept: Mask, family: str) -> tuple[Mask, tuple[int, int]]:
-    """``kept`` less the absorbed groups whose responses all lie at one end of the family's range.
+def _check_group_sizes(absorb: Sequence[Floats], likelihood: Likelihood) -> None:
+    mean = min(len(codes) / len(np.unique(codes)) for codes in absorb)
+    if mean < likelihood.min_group_rows:
+        raise ValueError(
+            f"absorb has groups of {mean:.3g} rows on average, and family={likelihood.name!r} needs "
+            f"{likelihood.min_group_rows}: with short groups its slopes are biased (the incidental parameters "
+            "problem). Use family='gaussian' for a linear probability model, or pass the labels as groups= to cluster "
+            "without absorbing."
+        )
+
+
+def informative_rows(
+    y: Floats, absorb: Sequence[Floats], kept: Mask, likelihood: Likelihood
+) -> tuple[Mask, tuple[int, int]]:
+    """``kept`` less the absorbed groups whose responses all lie at one of the likelihood's bounds.
 
     Such a group's effect is infinite, and its rows say nothing of the slopes. ``absorb`` holds codes for all rows.
     Also returns the numbers of groups and of rows dropped.
     """
-    bounds = [bound for bound in RANGES[family] if np.isfinite(bound)]
+    bounds = list(filter(np.isfinite, likelihood.bounds))
     if not bounds or not absorb:
         return kept, (0, 0)
-    rows, groups = np.flatnonzero(kept), 0
-    if family != "poisson":
-        _check_group_sizes([codes[rows] for codes in absorb], family)
+    _check_group_sizes([codes[kept] for codes in absorb], likelihood)
+    informative = kept.copy()
+    groups = 0
     while True:  # dropping one factor's groups can leave another's at a bound
-        before = len(rows)
+        before = groups
         for labels in absorb:
-            codes = labels[rows].astype(np.int64)
+            codes = labels[informative].astype(np.int64)
             sizes = np.bincount(codes)
-            stuck = (sizes > 0) & np.any([np.bincount(codes, y[rows] == bound) == sizes for bound in bounds], axis=0)
-            rows, groups = rows[~stuck[codes]], groups + int(stuck.sum())
-            if not len(rows):
+            at_a_bound = np.any([np.bincount(codes, y[informative] == bound) == sizes for bound in bounds], axis=0)
+            groups += int(np.count_nonzero(sizes[at_a_bound]))
+            informative[informative] = ~at_a_bound[codes]
+            if not informative.any():
                 raise ValueError("The response does not vary within the groups of absorb: there is nothing to explain.")
-        if len(rows) == before:
-            break
-    informative = np.zeros_like(kept)
-    informative[rows] = True
-    return informative, (groups, int(kept.sum()) - len(rows))
-
-
-def _check_group_sizes(absorb: Sequence[Floats], family: str) -> None:
-    mean = min(len(codes) / np.count_nonzero(np.bincount(codes.astype(np.int64))) for codes in absorb)
-    if mean < _MIN_GROUP_ROWS:
-        raise ValueError(
-            f"absorb has groups of {mean:.3g} rows on average, and family={family!r} needs {_MIN_GROUP_ROWS}: with "
-            "short groups its slopes are biased (the incidental parameters problem). Use family='gaussian' for a "
-            "linear probability model, or pass the labels as groups= to cluster without absorbing."
-        )
+        if groups == before:
+            return informative, (groups, int(kept.sum() - informative.sum()))

@@ -11,9 +11,11 @@ from plmstruct import limits
 from plmstruct.arrays import Floats, Ints, Mask
 from plmstruct.data import columns, naming, outcome, tables
 from plmstruct.data.columns import Variable
-from plmstruct.data.design import Design, Source, check_clusters, compact, ranks
+from plmstruct.data.design import Design, Source, Strata, check_clusters, compact, ranks
 from plmstruct.data.rows import NO_ROW_OPTIONS, RowOptions
 from plmstruct.errors import TooLittleInformation, check_choice, positions_of
+from plmstruct.likelihoods.base import Likelihood
+from plmstruct.likelihoods.least_squares import LEAST_SQUARES
 
 
 def _complete_rows(read: list[tuple[str, Floats]], missing: str) -> Mask:
@@ -107,9 +109,19 @@ def _instruments(
 def _default_time(variables: Sequence[Variable], values: Floats) -> tuple[Ints | None, str | None]:
     """The ranks and the name of the first date that has no repeats."""
     for variable, row in zip(variables, values):
-        if variable.is_date and (order := ranks(row)).max() == len(row) - 1:
-            return order, variable.name
+        if variable.is_date and len(np.unique(row)) == len(row):
+            return ranks(row), variable.name
     return None, None
+
+
+def _survey(strata: list[Floats], groups: list[Floats], kept: Mask) -> tuple[tuple[Ints, ...], Strata]:
+    """The sampling units, which may be numbered within strata, and the strata. With no groups, each row is a unit."""
+    if len(strata) > 1 or len(groups) > 1:
+        raise ValueError("With strata, both strata and groups must be one column: the strata and their sampling units.")
+    labels = pd.DataFrame({"stratum": strata[0], "unit": groups[0] if groups else np.arange(len(kept))})
+    units = labels.groupby(["stratum", "unit"], sort=False).ngroup().to_numpy()
+    counts = labels.groupby("stratum").unit.transform("nunique").to_numpy()
+    return (compact(units[kept]),), Strata(compact(strata[0][kept]), counts[kept].astype(np.int64))
 
 
 def read_design(
@@ -119,7 +131,7 @@ def read_design(
     *,
     categorical: Any = None,
     missing: str = "drop",
-    family: str = "gaussian",
+    likelihood: Likelihood = LEAST_SQUARES,
     many_controls: bool = False,
 ) -> tuple[Design, Source]:
     """The arguments of ``fit`` as checked arrays on the rows that can be used.
@@ -128,7 +140,6 @@ def read_design(
     ``many_controls`` lifts the limit on columns, and lets them outnumber the rows.
     """
     check_choice(missing, ("drop", "raise"), "missing")
-    check_choice(family, list(outcome.RANGES), "family")
     frame = tables.named_frame(X, "X")
     _check_shape(len(frame), frame.shape[1], many_controls)
     found, values = _read_covariates(frame, categorical, many_controls)
@@ -149,9 +160,9 @@ def read_design(
     several = {
         argument: [] if data is None else aligner.columns(naming.resolve_in_x(data, frame, argument), argument)
         for argument, data in vars(row_options).items()
-        if argument in ("groups", "absorb", "instruments")
+        if argument in ("groups", "strata", "absorb", "instruments")
     }
-    labels = {key: [columns.read_labels(part, key) for part in several[key]] for key in ("groups", "absorb")}
+    labels = {key: [columns.read_labels(part, key) for part in several[key]] for key in ("groups", "strata", "absorb")}
     excluded = []
     for j, part in enumerate(several["instruments"]):
         if isinstance(part.name, str) and part.name in frame.columns:
@@ -164,13 +175,14 @@ def read_design(
     read += [(argument, codes) for argument, parts in labels.items() for codes in parts]
     read += [(f"The instrument {variable.name!r}", row) for variable, row in excluded]
     complete = kept = _complete_rows(read, missing)
-    if (weight := single.get("weights")) is not None:
+    weight = single.get("weights")
+    if weight is not None:
         if (weight < 0).any():
             raise ValueError(f"weights must not be negative; the least is {np.nanmin(weight):g}.")
         kept = complete & (weight > 0)
     _check_rows(int(kept.sum()), len(frame), 1)
-    outcome.check_values(y_values[kept], family, y_label)
-    kept, zero_groups = outcome.informative_rows(y_values, labels["absorb"], kept, family)
+    outcome.check_values(y_values[kept], likelihood, y_label)
+    kept, zero_groups = outcome.informative_rows(y_values, labels["absorb"], kept, likelihood)
 
     values = _keep_in_place(values, kept)
     variables = tuple(_without_unused_levels(variable, row) for variable, row in zip(found, values))
@@ -179,7 +191,13 @@ def read_design(
     order, time_name = (ranks(single["time"][kept]), single_names["time"]) if "time" in single else (None, None)
     if order is not None and order.max() == 0:
         raise ValueError("time has only one value.")
-    if row_options.time is None and row_options.groups is None and row_options.absorb is None:
+    groups = tuple(compact(codes[kept]) for codes in labels["groups"])
+    strata = None
+    if labels["strata"]:
+        if order is not None:
+            raise ValueError("strata and time cannot be combined: a survey's errors come from its sampling units.")
+        groups, strata = _survey(labels["strata"], labels["groups"], kept)
+    if row_options.time is None and not groups and row_options.absorb is None:
         order, time_name = _default_time(variables, values)
     instrument_values, instrument_names = _instruments(excluded, kept, variables, values)
     design = Design(
@@ -187,14 +205,13 @@ def read_design(
         values,
         y_values[kept],
         None if weight is None else weight[kept] / weight[kept].mean(),
-        check_clusters(tuple(compact(codes[kept]) for codes in labels["groups"]), "groups"),
+        check_clusters(groups, "groups"),
         tuple(compact(codes[kept]) for codes in labels["absorb"]),
         order,
         single["offset"][kept] if "offset" in single else None,
         instrument_values,
+        strata=strata,
     )
-    if design.clusters and design.clusters[0].max() == 0:
-        raise ValueError("absorb: the first factor has only one level, so there is only one cluster.")
     if y_name == response.name and y_name in design.names:
         own = values[design.names.index(y_name)]
         if np.array_equal(own, design.y) or (event is not None and np.array_equal(1 - own, design.y)):

@@ -10,6 +10,7 @@ class RowOptions:
 
     weights: Any = None
     groups: Any = None
+    strata: Any = None
     absorb: Any = None
     time: Any = None
     offset: Any = None

@@ -5,7 +5,8 @@ import numpy as np
 from plmstruct.arrays import Ints
 from plmstruct.data.design import Design
 
-_LEAST_UNITS = 200
+SUBSAMPLE_ROWS = 4_000  # enough for whatever need only be roughly right
+_MIN_UNITS = 200
 
 
 def shuffled(design: Design, units: Ints | None = None) -> Ints:
@@ -18,6 +19,7 @@ def subsample(design: Design, size: int) -> Ints:
     if design.n <= size:
         return np.arange(design.n)
     for units in (*design.groups[:1], *design.absorb[:1]):
-        if (count := (units.max() + 1) * size // design.n) >= _LEAST_UNITS:
+        count = (units.max() + 1) * size // design.n
+        if count >= _MIN_UNITS:
             return np.flatnonzero(np.isin(units, shuffled(design, units)[:count]))
     return np.sort(np.argpartition(design.draws, size)[:size])

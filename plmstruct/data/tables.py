@@ -1,5 +1,6 @@
 """Whatever the user passes, as pandas objects on one set of rows."""
 
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,67 +13,49 @@ from plmstruct.errors import warn
 
 
 def _is_foreign(data: Any) -> bool:
-    return type(data).__module__.partition(".")[0] in ("polars", "pyarrow")
+    """Whether it comes from polars or Arrow. Neither is imported unless the user has passed one of its objects."""
+    return type(data).__module__.startswith(("polars.", "pyarrow."))
 
 
-def _arrow_column(array: Any) -> pd.Series:
-    """An Arrow array, with a dictionary as a category in the same order, and integers exact beside nulls."""
-    import pyarrow as pa
-
-    if pa.types.is_integer(array.type) and array.null_count:
-        return _nullable(array.fill_null(0).to_numpy(zero_copy_only=False), np.asarray(array.is_null()))
-    return array.to_pandas()
-
-
-def _nullable(integers: Any, missing: Any) -> pd.Series:
-    """Floats, which hold NaN, would merge identifiers of more than 15 digits."""
-    return pd.Series(pd.arrays.IntegerArray(np.array(integers), np.array(missing, dtype=bool)))
-
-
-def _polars_column(column: Any) -> pd.Series:
+def _foreign_column(native: Any) -> Any:
+    """A polars Series or an Arrow array as a pandas array. Categories keep their order."""
     import narwhals as nw
 
-    if column.dtype == nw.Enum:
-        return pd.Series(pd.Categorical(column.to_numpy(), categories=column.dtype.categories))
-    if column.dtype == nw.Categorical:
-        return pd.Series(column.to_list(), dtype="category")
+    is_arrow = type(native).__module__.startswith("pyarrow.")
+    if is_arrow and not hasattr(native, "chunks"):  # narwhals takes only chunked arrays
+        native = sys.modules["pyarrow"].chunked_array([native])
+    column = nw.from_native(native, series_only=True)
     if column.dtype in (nw.Int128, nw.UInt128):
-        return pd.Series(column.to_list(), dtype=object)
-    if column.dtype.is_integer() and column.null_count():
-        return _nullable(column.fill_null(0).to_numpy(), column.is_null().to_numpy())
-    return pd.Series(column.to_numpy(), copy=False)
+        return pd.array(column.to_list(), dtype=object)
+    if column.dtype.is_integer() and column.null_count():  # floats would merge identifiers of more than 15 digits
+        return pd.arrays.IntegerArray(column.fill_null(0).to_numpy().copy(), column.is_null().to_numpy().copy())
+    if is_arrow:
+        return native.to_pandas().array
+    if column.dtype == nw.Enum:
+        return pd.Categorical(column.to_numpy(), categories=native.dtype.categories)
+    return pd.Categorical(column.to_list()) if column.dtype == nw.Categorical else column.to_numpy()
 
 
-def _foreign_column(column: Any) -> pd.Series:
-    return _arrow_column(column.to_native()) if column.implementation.is_pyarrow() else _polars_column(column)
+def _foreign_frame(data: Any, argument: str) -> pd.DataFrame:
+    if hasattr(data, "collect"):
+        raise TypeError(f"{argument} is a lazy table; call .collect() on it first.")
+    if hasattr(data, "columns"):
+        names = getattr(data, "column_names", data.columns)  # Arrow's, or else polars'
+        return pd.DataFrame({name: _foreign_column(data[name]) for name in names}, copy=False)
+    return pd.DataFrame({getattr(data, "name", "") or None: _foreign_column(data)}, copy=False)
 
 
 def _without_arrow(frame: pd.DataFrame) -> pd.DataFrame:
     """Arrow-backed columns as pandas' own types, which tell categories from numbers and count NaN as missing."""
-    backed = [j for j, dtype in enumerate(frame.dtypes) if isinstance(dtype, pd.ArrowDtype)]
-    if backed:
-        frame = frame.copy(deep=False)
-    for j in backed:
-        frame.isetitem(j, _arrow_column(frame.iloc[:, j].array.__arrow_array__()).array)
+    for j, dtype in enumerate(frame.dtypes):
+        if isinstance(dtype, pd.ArrowDtype):
+            frame = frame.copy(deep=False)
+            frame.isetitem(j, _foreign_column(frame.iloc[:, j].array.__arrow_array__()))
     return frame
 
 
-def _foreign_frame(data: Any, argument: str) -> pd.DataFrame:
-    import narwhals as nw
-
-    table = nw.from_native(data, allow_series=True, pass_through=True)
-    if isinstance(table, nw.LazyFrame):
-        raise TypeError(f"{argument} is a lazy table; call .collect() on it first.")
-    if isinstance(table, nw.Series):
-        return _foreign_column(table).to_frame(table.name or None)
-    if isinstance(table, nw.DataFrame):
-        return pd.DataFrame({name: _foreign_column(table[name]) for name in table.columns}, copy=False)
-    if hasattr(data, "columns"):  # an Arrow record batch
-        return pd.DataFrame(dict(zip(data.schema.names, map(_arrow_column, data.columns))), copy=False)
-    return _arrow_column(data).to_frame(None)
-
-
 def has_names(data: Any) -> bool:
+    """Whether it is a table with named columns."""
     return isinstance(data, pd.DataFrame | Mapping) or (_is_foreign(data) and hasattr(data, "columns"))
 
 
@@ -85,7 +68,7 @@ def _array_frame(data: Any, argument: str) -> pd.DataFrame:
         raise text_for_values(data, argument)
     if scipy.sparse.issparse(data):
         raise TypeError(f"{argument} is a sparse matrix; pass {argument}.toarray().")
-    if isinstance(data, np.ma.MaskedArray) and data.dtype.kind in "iu":
+    if isinstance(data, np.ma.MaskedArray) and data.dtype.kind in "iu":  # pandas would turn these into floats
         return pd.DataFrame(data.data).convert_dtypes().mask(pd.DataFrame(np.ma.getmaskarray(data)))
     if isinstance(data, np.ma.MaskedArray) or getattr(getattr(data, "dtype", None), "names", None):
         return pd.DataFrame(data)
@@ -96,16 +79,17 @@ def _array_frame(data: Any, argument: str) -> pd.DataFrame:
 
 
 def as_frame(data: Any, argument: str) -> pd.DataFrame:
-    if isinstance(data, pd.DataFrame):
-        return _without_arrow(data)
+    """Any table, column or array. ``argument`` is its name in errors."""
     if _is_foreign(data):
         return _foreign_frame(data, argument)
-    if isinstance(data, Mapping) and all(map(np.isscalar, data.values())):
+    if isinstance(data, Mapping) and all(map(np.isscalar, data.values())):  # one row
         return pd.DataFrame([data])
     if isinstance(data, Mapping):
         return _without_arrow(pd.DataFrame({name: _exact(column, argument) for name, column in data.items()}))
-    if isinstance(data, pd.Series | pd.Index | pd.api.extensions.ExtensionArray):
-        return _without_arrow(data.to_frame(index=False) if isinstance(data, pd.Index) else pd.DataFrame(data))
+    if isinstance(data, pd.Index):
+        data = data.to_frame(index=False)
+    if isinstance(data, pd.DataFrame | pd.Series | pd.api.extensions.ExtensionArray):
+        return _without_arrow(pd.DataFrame(data))
     return _array_frame(data, argument)
 
 
@@ -115,34 +99,36 @@ def _exact(column: Any, argument: str) -> Any:
     return as_frame(column, argument).iloc[:, 0].array if has_gaps or _is_foreign(column) else column
 
 
-def _renamed(frame: pd.DataFrame, names: list[str]) -> pd.DataFrame:
-    """``set_axis`` without the copy of the data that pandas 2 makes."""
-    frame = frame.copy(deep=False)
-    frame.columns = names
-    return frame
+def _distinct_names(given: list[str], argument: str) -> list[str]:
+    """A repeated name gets the first suffix that is free, as in ``age.1``."""
+    names: dict[str, None] = {}
+    for name in given:
+        distinct = name
+        suffix = 0
+        while distinct in names or (suffix and distinct in given):
+            suffix += 1
+            distinct = f"{name}.{suffix}"
+        if suffix:
+            warn(f"{argument} has more than one column named {name!r}; a later one is called {distinct!r} here.")
+        names[distinct] = None
+    return list(names)
 
 
 def named_frame(data: Any, argument: str) -> pd.DataFrame:
     """A table whose columns have distinct text names; those of an array are ``x1``, ``x2``, ..."""
-    frame = as_frame(data, argument)
-    if not has_names(data) and list(frame.columns) in (list(range(frame.shape[1])), [None]):
-        return _renamed(frame, [f"x{j + 1}" for j in range(frame.shape[1])])
-    given = [str(name) for name in frame.columns]
-    names: dict[str, None] = {}
-    for name in given:
-        distinct, copy = name, 0
-        while distinct in names or (copy and distinct in given):
-            copy += 1
-            distinct = f"{name}.{copy}"
-        if copy:
-            warn(f"{argument} has more than one column named {name!r}; a later one is called {distinct!r} here.")
-        names[distinct] = None
-    return _renamed(frame, list(names))
+    frame = as_frame(data, argument).copy(deep=False)
+    positions = list(range(frame.shape[1]))
+    if not has_names(data) and list(frame.columns) in (positions, [None]):
+        frame.columns = [f"x{j + 1}" for j in positions]
+    else:
+        frame.columns = _distinct_names(list(map(str, frame.columns)), argument)
+    return frame
 
 
 def check_size(rows: int, columns: int, many_controls: bool = False) -> None:
+    """Refuse a table that would be too large, before it is built. ``columns`` counts each factor's dummies."""
     most = limits.MAX_CONTROLS if many_controls else limits.MAX_LINEAR_COLUMNS
-    if columns > most + many_controls:  # the treatment is not a control
+    if columns - int(many_controls) > most:  # the treatment is not a control
         raise ValueError(
             f"X has {columns:,} columns, counting factor levels; the limit is {most:,}. "
             "Drop columns, or pass large factors as absorb=."
@@ -159,7 +145,7 @@ class Aligner:
 
     def __init__(self, table: Any, frame: pd.DataFrame) -> None:
         self.index = frame.index
-        self.indexed = isinstance(table, pd.DataFrame | pd.Series)
+        self.indexed = isinstance(table, pd.DataFrame | pd.Series)  # if not, the first pandas argument sets the index
 
     def frame(self, data: Any, argument: str) -> pd.DataFrame:
         frame = as_frame(data, argument)
@@ -168,7 +154,8 @@ class Aligner:
         if not isinstance(data, pd.DataFrame | pd.Series):
             return frame
         if not self.indexed:
-            self.index, self.indexed = frame.index, True
+            self.index = frame.index
+            self.indexed = True
         if frame.index.equals(self.index):
             return frame
         if frame.index.is_unique and self.index.is_unique and frame.index.isin(self.index).all():
@@ -188,9 +175,6 @@ class Aligner:
         """One column, a table, or a list of those."""
         if is_list_of_columns(data, len(self.index)):
             return [column for part in data for column in self.columns(part, argument)]
-        own = isinstance(data, pd.Series) and isinstance(data.dtype, np.dtype)
-        if own and self.indexed and data.index.equals(self.index):  # the usual case, without building a table
-            return [data]
         return [column for _, column in self.frame(data, argument).items()]
 
 
@@ -198,6 +182,6 @@ def is_list_of_columns(data: Any, rows: int) -> bool:
     """Tells a list of columns, or of their names, from a list with an entry for each row."""
     if not isinstance(data, list | tuple) or len(data) in (0, rows):
         return False
-    if len(data) < limits.MIN_ROWS:
+    if len(data) < limits.MIN_ROWS:  # too short to be one column
         return hasattr(data[0], "__len__")
     return any(not isinstance(part, str) and hasattr(part, "__len__") and len(part) == rows for part in data)

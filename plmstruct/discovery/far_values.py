@@ -5,9 +5,23 @@ from dataclasses import replace
 import numpy as np
 from scipy import linalg
 
-from plmstruct.basis.terms import Key, term_of
-from plmstruct.discovery.roles import fixed_columns
+from plmstruct.discovery.options import fixed_columns
+from plmstruct.discovery.scores import Remainder, Scores
 from plmstruct.fitting.reml import Fit
+from plmstruct.terms.levels import FarLevels
+
+MIN_FAR_ROWS = 3  # no verdict rests on fewer
+
+
+def far_scores(fit: Fit, v: int) -> Scores:
+    """Of the far values' own levels, against a line that runs through them."""
+    basis = fit.sample.basis
+    levels = FarLevels((v,)).block(basis)
+    (line,) = basis.lines(v)
+    (whole_line,) = basis.lines(v, whole=True)
+    fixed = [whole_line if column == line else column for column in fit.fixed]
+    null = replace(fit, fixed=fixed).without(fit.holding([v]), levels.columns)
+    return Remainder.of(null, [levels]).alone(levels)
 
 
 def lie_on_the_line(fit: Fit, v: int) -> bool:
@@ -17,8 +31,9 @@ def lie_on_the_line(fit: Fit, v: int) -> bool:
     As a code, a level l could be anything of its own size or the error's: it is normal with the variance l^2 + 2 s^2.
     A test would not do: far enough out, a line with a doubtful slope passes through every level.
     """
-    sample, margin = fit.sample, fit.sample.basis.margins[v]
-    straight = fit.without([key for key in fit.terms if v in key.variables])
+    sample = fit.sample
+    margin = sample.basis.margins[v]
+    straight = fit.without(fit.holding([v]))
     levels = [fit.fixed.index(column) for column in sample.basis.far_levels(v)]
     line = fit.fixed.index(sample.basis.lines(v)[0])
     standardised = (margin.far - margin.centre) / margin.scale
@@ -41,5 +56,5 @@ def lie_on_the_line(fit: Fit, v: int) -> bool:
 def with_whole_lines(fit: Fit, variables: list[int], whole: frozenset[int], nonlinear: frozenset[int]) -> Fit:
     """The fit whose ``whole`` lines run through their far values. A curve still gives those levels, now penalised."""
     basis = fit.sample.basis
-    levels = [term_of(basis, Key("far", (v,)), 0) for v in sorted(whole & nonlinear)]
-    return replace(fit, fixed=fixed_columns(basis, variables, whole)).refit([*fit.terms.values(), *levels])
+    levels = [FarLevels((v,)).block(basis) for v in sorted(whole & nonlinear)]
+    return replace(fit, fixed=fixed_columns(basis, variables, whole)).refit(fit.blocks + levels)

@@ -4,19 +4,35 @@ from collections.abc import Collection
 
 import numpy as np
 
-from plmstruct.basis.terms import edges
-from plmstruct.fitting.reml import Fit
+from plmstruct.fitting.reml import REML_STEPS, Fit
+from plmstruct.terms.base import Term, edges
+
+
+def _holding_all(fit: Fit, variables: Collection[int]) -> list[Term]:
+    return [term for term in fit.terms if set(variables) <= set(term.variables)]
 
 
 def variance_share(fit: Fit, variables: Collection[int]) -> float:
     """Of the variance of y, what is lost with the terms that hold all these variables, less what noise would lose."""
-    keys = [key for key in fit.terms if set(variables) <= set(key.variables)]
-    if not keys:
+    terms = _holding_all(fit, variables)
+    if not terms:
         return 0.0
-    sample, rest = fit.sample, fit.without(keys)
-    weights = sample.roots**2
-    total = weights @ (sample.response - np.average(sample.response, weights=weights)) ** 2
-    return float(np.clip((rest.deviance - fit.deviance - (rest.df - fit.df) * fit.scale) / total, 0, 1))
+    rest = fit.without(terms)
+    lost = rest.deviance - fit.deviance - (rest.df - fit.df) * fit.scale
+    response = fit.sample.response
+    weights = fit.sample.roots**2
+    total = weights @ (response - np.average(response, weights=weights)) ** 2
+    return float(np.clip(lost / total, 0, 1))
+
+
+def _needless_pairs(fit: Fit, least: float, forced: frozenset[int]) -> list[tuple[int, ...]]:
+    """The interactions without which both variables would still matter. Others may be small, but add up."""
+    found: list[tuple[int, ...]] = []
+    for pair in sorted(edges(term for term in fit.terms if term.curved_variables)):
+        rest = fit.without(_holding_all(fit, pair))
+        if all(v in forced or variance_share(rest, [v]) >= least for v in pair):
+            found.append(pair)
+    return found
 
 
 def drop_small_effects(
@@ -25,16 +41,15 @@ def drop_small_effects(
     """Drop variables, then interactions, from the smallest up. Returns the dropped variables' shares too."""
     dropped: dict[int, float] = {}
     while least:
-        shares = {(v,): variance_share(fit, [v]) for v in sorted(nonlinear - forced - dropped.keys())}
+        singles: list[tuple[int, ...]] = [(v,) for v in sorted(nonlinear - forced - dropped.keys())]
+        shares = {own: variance_share(fit, own) for own in singles}
         if min(shares.values(), default=1) >= least:
-            shares = {}
-            for pair in sorted(edges(key for key in fit.terms if key.kind == "product")):
-                rest = fit.without([key for key in fit.terms if set(pair) <= set(key.variables)])
-                # Small interactions stay where it is their sum that makes a variable matter.
-                if all(v in forced or variance_share(rest, [v]) >= least for v in pair):
-                    shares[pair] = variance_share(fit, pair)  # type: ignore[index]
-        if not shares or shares[smallest := min(shares, key=shares.__getitem__)] >= least:
+            shares = {pair: variance_share(fit, pair) for pair in _needless_pairs(fit, least, forced)}
+        if min(shares.values(), default=1) >= least:
             break
-        dropped |= {smallest[0]: shares[smallest]} if len(smallest) == 1 else {}
-        fit = fit.refit([term for key, term in fit.terms.items() if not set(smallest) <= set(key.variables)], 3)
+        smallest = min(shares, key=shares.__getitem__)
+        if len(smallest) == 1:
+            dropped[smallest[0]] = shares[smallest]
+        fit = fit.without(_holding_all(fit, smallest))
+        fit = fit.refit(fit.blocks, REML_STEPS)
     return fit, dropped

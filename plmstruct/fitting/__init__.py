@@ -1,1 +1,1 @@
-"""Gram matrices, absorbed effects, REML and families."""
+"""Penalised least squares: Gram matrices, absorbed effects and REML."""

@@ -1,39 +1,48 @@
-"""Fixed effects, removed without building dummies."""
+"""Fixed effects, removed without building dummies.
+
+With the largest factor's dummies A and the others' B, the normal equations are solved for B's effects after A's are
+eliminated: (B'WB - B'WA M) b = B'Wx - M'A'Wx, where M = (A'WA)^-1 A'WB holds the means of B in each level of A.
+"""
 
 from functools import cached_property
 
 import numpy as np
-import scipy.sparse as sparse
+from scipy import sparse
 
 from plmstruct import limits
 from plmstruct.arrays import Floats, Ints, Rows
+from plmstruct.chunks import by_rows
+from plmstruct.data.design import Design, ranks
+
+_TOLERANCE = 1e-11  # of the iterative solution, relative to its right side or else to the levels' weights
 
 
 class Absorber:
-    """Weighted least squares on the levels of several factors, stacked with the largest factor first.
+    """Weighted least squares on the dummies of several factors.
 
-    That factor is eliminated in closed form. What is left of the others is solved densely if small, else iteratively.
+    All their levels are numbered in one sequence, with the largest factor's first. ``codes`` is factors by rows.
     """
 
-    def __init__(self, factors: tuple[Ints, ...], weights: Floats | None) -> None:
+    def __init__(self, factors: tuple[Ints, ...], weights: Floats) -> None:
         factors = tuple(sorted(factors, key=lambda codes: -codes.max()))
         sizes = [int(codes.max()) + 1 for codes in factors]
-        self.levels, self.first = sum(sizes), sizes[0]
-        self.codes = np.stack([codes + offset for codes, offset in zip(factors, np.cumsum([0, *sizes]))])
-        self.weights = np.ones(len(factors[0])) if weights is None else weights
+        self.levels = sum(sizes)
+        self.codes = np.stack([codes + first for codes, first in zip(factors, np.cumsum([0, *sizes]))])
+        self.weights = weights
+        self._largest = sizes[0]
+
         dummies = self._dummies(slice(None))
-        normal = (dummies.T @ sparse.diags_array(self.weights) @ dummies).tocsr()
-        self.mass = normal.diagonal()[: self.first]
-        self.cross, self.others = normal[: self.first, self.first :], normal[self.first :, self.first :]
-        self.means = sparse.diags_array(1 / self.mass) @ self.cross  # of the other dummies, in each first level
-        self.inverse: Floats | None = None
-        if self.levels - self.first <= limits.MAX_DENSE_EFFECTS:
-            scale = 1 / np.sqrt(self.others.diagonal())
-            values, vectors = np.linalg.eigh(
-                (self.others - self.cross.T @ self.means).toarray() * np.outer(scale, scale)
-            )
-            root = scale[:, None] * vectors[:, values > 1e-10] / np.sqrt(values[values > 1e-10])
-            self.inverse, self.rank = root @ root.T, self.first + root.shape[1]
+        normal = (dummies.T @ sparse.diags_array(weights) @ dummies).tocsr()
+        self.level_weights = normal.diagonal()
+        self._cross = normal[: self._largest, self._largest :]
+        self._others = normal[self._largest :, self._largest :]
+        self._means = sparse.diags_array(1 / self.level_weights[: self._largest]) @ self._cross
+
+        self._inverse: Floats | None = None
+        if self.levels - self._largest <= limits.MAX_DENSE_EFFECTS:
+            root = self._inverse_root()
+            self._inverse = root @ root.T
+            self.rank = self._largest + root.shape[1]
         else:
             from scipy.sparse.csgraph import connected_components
 
@@ -46,54 +55,92 @@ class Absorber:
         pointers = np.arange(0, codes.size + 1, len(codes))
         return sparse.csr_array((np.ones(codes.size), codes.T.ravel(), pointers), shape=(codes.shape[1], self.levels))
 
+    def _inverse_root(self) -> Floats:
+        """R, of full column rank, such that R R' is a generalised inverse of the reduced equations."""
+        scale = 1 / np.sqrt(self._others.diagonal())
+        reduced = (self._others - self._cross.T @ self._means).toarray()
+        eigenvalues, eigenvectors = np.linalg.eigh(reduced * np.outer(scale, scale))
+        kept = eigenvalues > 1e-10
+        return scale[:, None] * eigenvectors[:, kept] / np.sqrt(eigenvalues[kept])
+
+    def _solve_iteratively(self, right: Floats) -> Floats:
+        """By conjugate gradients, for one column."""
+        from scipy.sparse.linalg import LinearOperator, cg
+
+        def reduced(effects: Floats) -> Floats:
+            return self._others @ effects - self._cross.T @ (self._means @ effects)
+
+        operator = LinearOperator(self._others.shape, reduced, dtype=float)
+        preconditioner = sparse.diags_array(1 / self._others.diagonal())
+        floor = _TOLERANCE * np.linalg.norm(self._others.diagonal())
+        solution, failed = cg(operator, right, rtol=_TOLERANCE, atol=floor, M=preconditioner)
+        if failed:
+            raise ValueError("absorb: the fixed effects did not converge; the factors are too weakly connected.")
+        return solution
+
     def effects(self, sums: Floats) -> Floats:
         """Fitted effects from weighted sums; both are columns by levels."""
-        head, tail = sums[:, : self.first], sums[:, self.first :]
-        if not tail.size:
-            return head / self.mass
-        target = tail.T - self.means.T @ head.T
-        rest = self._conjugate_gradients(target) if self.inverse is None else self.inverse @ target
-        return np.hstack([head / self.mass - (self.means @ rest).T, rest.T])
-
-    def _conjugate_gradients(self, target: Floats) -> Floats:
-        diagonal = self.others.diagonal()[:, None]
-        solution, residual, direction = np.zeros_like(target), target.copy(), target / diagonal
-        size = (residual * direction).sum(axis=0)
-        goal = 1e-22 * np.maximum(size, self.mass.sum())
-        for _ in range(10 * len(target)):
-            if not (active := size > goal).any():
-                return solution
-            image = self.others @ direction - self.cross.T @ (self.means @ direction)
-            step = np.divide(size, (direction * image).sum(axis=0), out=np.zeros_like(size), where=active)
-            solution += step * direction
-            residual -= step * image
-            previous, size = size, (residual**2 / diagonal).sum(axis=0)
-            direction = (
-                residual / diagonal + np.divide(size, previous, out=np.zeros_like(size), where=active) * direction
-            )
-        raise ValueError("absorb: the fixed effects did not converge; the factors are too weakly connected.")
+        of_largest, of_others = np.hsplit(sums, [self._largest])
+        means = of_largest / self.level_weights[: self._largest]
+        if not of_others.size:
+            return means
+        right = of_others - of_largest @ self._means
+        others = np.array(list(map(self._solve_iteratively, right))) if self._inverse is None else right @ self._inverse
+        return np.hstack([means - others @ self._means.T, others])
 
     @cached_property
     def leverage(self) -> Floats:
-        own = self.weights / self.mass[self.codes[0]]
-        if self.inverse is None:
+        """Each row's leverage in that regression."""
+        inverse = self._inverse
+        if inverse is None:
             raise ValueError(
                 f"HC2 and HC3 need leverages, which absorb provides while the factors other than the largest have at "
                 f"most {limits.MAX_DENSE_EFFECTS:,} levels in all. Use cov_type='cluster' or 'HC1'."
             )
-        step = max(2**22 // max(len(self.inverse), 1), 1)
-        for start in range(0, len(own), step):
-            rows = slice(start, start + step)
-            centred = self._dummies(rows)[:, self.first :] - self.means[self.codes[0, rows]]
-            own[rows] += self.weights[rows] * centred.multiply(centred @ self.inverse).sum(axis=1)
-        return own
 
-    def rank_outside(self, clusters: Ints) -> int:
+        def of_others(rows: slice) -> Floats:
+            centred = self._dummies(rows)[:, self._largest :] - self._means[self.codes[0, rows]]
+            return centred.multiply(centred @ inverse).sum(axis=1)
+
+        of_largest = 1 / self.level_weights[self.codes[0]]
+        return self.weights * (of_largest + by_rows((), len(self.weights), len(inverse), of_others))
+
+    def rank_across(self, clusters: Ints) -> int:
         """Degrees of freedom spent on effects that are not nested in the clusters."""
-        nested = 0
+        nested = []
         for codes in self.codes:
-            home = np.zeros(self.levels, dtype=np.int64)
-            home[codes] = clusters
-            if (home[codes] == clusters).all():
-                nested = max(nested, int(np.ptp(codes)) + 1)
-        return self.rank - nested
+            cluster_of_level = np.zeros(self.levels, dtype=np.int64)
+            cluster_of_level[codes] = clusters
+            if np.array_equal(cluster_of_level[codes], clusters):
+                nested.append(codes - codes.min())
+        if len(nested) > 1:  # their levels overlap
+            return self.rank - Absorber(tuple(nested), self.weights).rank
+        return self.rank - sum(int(codes.max()) + 1 for codes in nested)
+
+
+class PartialAbsorber(Absorber):
+    """Generalised least squares for a random effect, by taking a share of each group's mean from its rows.
+
+    For a group of m rows with the correlation r, the share is 1 - sqrt((1 - r) / (1 - r + m r)) (Fuller and Battese
+    1973). The errors are then uncorrelated, and no degree of freedom is spent.
+    """
+
+    def __init__(self, groups: Ints, weights: Floats, correlation: float) -> None:
+        super().__init__((groups,), weights)
+        self.rank = 0
+        rows = self.level_weights / weights.mean()
+        self._shares = 1 - np.sqrt((1 - correlation) / (1 - correlation + rows * correlation))
+
+    def effects(self, sums: Floats) -> Floats:
+        return super().effects(sums) * self._shares
+
+    @cached_property
+    def leverage(self) -> Floats:
+        return np.zeros(len(self.weights))
+
+
+def absorber_of(design: Design, weights: Floats) -> Absorber | None:
+    if design.random_effect:
+        variable, correlation = design.random_effect
+        return PartialAbsorber(ranks(design.values[variable]), weights, correlation)
+    return Absorber(design.absorb, weights) if design.absorb else None

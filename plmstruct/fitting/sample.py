@@ -1,97 +1,97 @@
-"""A weighted least-squares problem, read a block of rows at a time. No matrix of all rows by all columns is built."""
+"""A weighted least-squares problem, whose columns are evaluated a chunk of rows at a time."""
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from plmstruct.arrays import Floats, Ints
+from plmstruct.arrays import Floats, Ints, Mask, Rows, sums_of_squares
 from plmstruct.basis.functions import Basis, Column, as_array
+from plmstruct.chunks import by_rows, chunks_of, sum_over_rows
 from plmstruct.data.design import Design
-from plmstruct.fitting.absorb import Absorber
+from plmstruct.fitting.absorb import Absorber, absorber_of
 from plmstruct.kernels import groups
 from plmstruct.kernels.gram import whitener_of
-from plmstruct.runtime import advance, thread_map
 
-_BLOCK_CELLS = 120_000  # about what a core's cache holds
-_BLOCK_ROWS = 512, 8192  # least and most
-_MANY_LEVELS = 30
+if TYPE_CHECKING:
+    from plmstruct.fitting.reml import Fit
+
 COLLINEAR = 1e-11  # share of a column's sum of squares below which what the others leave of it is rounding
-_SHARES = 4  # runs of blocks, fixed so that sums do not depend on the number of threads
-
-
-def sum_over_rows(count: int, width: int, work: Callable[[slice], Any]) -> Any:
-    """The sum of ``work(rows)`` over blocks that cover ``count`` rows of ``width`` columns."""
-    blocks = -(-count // min(max(_BLOCK_CELLS // max(width, 1), _BLOCK_ROWS[0]), _BLOCK_ROWS[1]))
-    if blocks <= 1:
-        return work(slice(0, count))
-    shares = 2 if blocks < 4 * _SHARES else _SHARES
-    blocks += -blocks % shares
-    edges = [count * j // blocks for j in range(blocks + 1)]
-
-    def run(share: int) -> Any:
-        total = 0
-        for j in range(share * blocks // shares, (share + 1) * blocks // shares):
-            total += work(slice(edges[j], edges[j + 1]))
-        return total
-
-    advance()
-    # Waking a thread costs more than two blocks do.
-    return sum(map(run, range(shares)) if blocks <= 2 else thread_map(run, range(shares)))
-
-
-def by_rows(shape: tuple[int, ...], count: int, width: int, work: Callable[[slice], Floats]) -> Floats:
-    """``work(rows)`` for all the blocks, joined along a last axis of rows."""
-    out = np.empty((*shape, count))
-
-    def fill(rows: slice) -> int:
-        out[..., rows] = work(rows)
-        return 0
-
-    sum_over_rows(count, width, fill)
-    return out
+_MANY_LEVELS = 30  # of a factor, from which sums by level take the place of its dummies
 
 
 class Sample:
-    """Every column, and ``target``, has the absorbed effects removed and is multiplied by the root of the weights.
+    """Every column, and ``target``, has the absorbed effects removed. Each row is then scaled by its root weight.
 
-    ``centre + unit * response`` is on the scale of the link, less any offset.
+    So a plain inner product of two columns is their information, and that of a column with a residual is its score.
+    ``centre + unit * response`` is on the scale of the link, less any offset. ``known_scale`` is the variance of the
+    error, if it is not to be estimated.
     """
 
     def __init__(
-        self, design: Design, basis: Basis, response: Floats, weights: Floats | None, centre: float = 0, unit: float = 1
+        self,
+        design: Design,
+        basis: Basis,
+        response: Floats,
+        weights: Floats,
+        *,
+        centre: float = 0,
+        unit: float = 1,
+        known_scale: float | None = None,
     ) -> None:
-        self.design, self.basis, self.response, self.n = design, basis, response, design.n
-        self.centre, self.unit = centre, unit
-        self.roots = np.ones(self.n) if weights is None else np.sqrt(weights)
-        self.absorber = Absorber(design.absorb, weights) if design.absorb else None
+        self.design = design
+        self.basis = basis
+        self.response = response
+        self.centre = centre
+        self.unit = unit
+        self.known_scale = known_scale
+        self.n = design.n
+        self.roots = np.sqrt(weights)
+        self.mean_weight = float(weights.mean())
+        self.absorber = absorber_of(design, weights)
         self.absorbed = self.absorber.rank if self.absorber else 0
-        self._effects: dict[Column, Floats] = {}
-        self._whitened: tuple[list[Column], Floats] | None = None
-        self._last: tuple[dict[Column, int], Floats] | None = None
+        self._effects: dict[Column, Floats] = {}  # each column's absorbed effects
+        self._last_gram: tuple[dict[Column, int], Floats] | None = None
+        self._last_whitener: tuple[list[Column], Floats] | None = None
+
+    def next_step(self, fit: "Fit", tolerance: float) -> "Sample | None":
+        """The problem of Newton's next step from this fit, or None if it has converged. Least squares always has."""
+        return None
+
+    @property
+    def separated(self) -> Mask:
+        """The rows that are predicted perfectly, and so have no weight."""
+        return np.zeros(self.n, dtype=bool)
+
+    @property
+    def response_units(self) -> Floats:
+        """For each row, the factor from its residual here to y less its fitted mean."""
+        return self.unit / self.roots
 
     def take(self, rows: Ints) -> "Sample":
+        """Least squares on some of the rows, with the weights and the response as they are."""
+        design = self.design.take(rows)
         return Sample(
-            self.design.take(rows), self.basis, self.response[rows], self.roots[rows] ** 2, self.centre, self.unit
+            design, self.basis, self.response[rows], self.roots[rows] ** 2, centre=self.centre, unit=self.unit
         )
-
-    @cached_property
-    def mean_weight(self) -> float:
-        return float(self.roots @ self.roots) / self.n
 
     def with_response(self, response: Floats) -> "Sample":
         return Sample(self.design, self.basis, response, self.roots**2)
 
-    def _level_sums(self, matrix: Floats, rows: slice, sums: Floats) -> None:
-        assert self.absorber
-        groups.add_level_sums(matrix, self.absorber.codes[:, rows].copy(), self.absorber.weights[rows], sums)
+    def with_weights(self, weights: Floats) -> "Sample":
+        return Sample(self.design, self.basis, self.response, weights, centre=self.centre, unit=self.unit)
+
+    def absorbed_across(self, clusters: Ints) -> int:
+        """The number of absorbed effects that are not nested in these clusters."""
+        return self.absorber.rank_across(clusters) if self.absorber else 0
 
     def within(self, x: Floats) -> Floats:
-        """One value for each row, as a weighted column."""
+        """One value for each row, as a column of this sample."""
         if self.absorber:
-            x, sums = x.copy(), np.zeros((1, self.absorber.levels))
-            self._level_sums(x[None], slice(None), sums)
+            x = x.copy()
+            sums = np.zeros((1, self.absorber.levels))
+            groups.add_level_sums(x[None], self.absorber.codes, self.absorber.weights, sums)
             groups.subtract_effects(x, self.absorber.codes, self.absorber.effects(sums)[0])
         return x * self.roots
 
@@ -99,27 +99,27 @@ class Sample:
     def target(self) -> Floats:
         return self.within(self.response)
 
-    def reader(self, columns: Sequence[Column]) -> Callable[[slice | Ints], Floats]:
-        """A function from some rows to these columns on them, columns by rows."""
-        numbers, absorber = as_array(columns), self.absorber
-
-        def raw(rows: slice | Ints, numbers: Ints, weights: Floats | None) -> Floats:
-            if isinstance(rows, slice):
-                return self.basis.evaluate(self.design.values, numbers, rows, weights)
-            return self.basis.evaluate(self.design.values.take(rows, axis=1), numbers, None, weights)
-
-        if absorber is None:
-            return lambda rows: raw(rows, numbers, self.roots[rows])
-        if new := [column for column in dict.fromkeys(columns) if column not in self._effects]:
-            sums, wanted = np.zeros((len(new), absorber.levels)), as_array(new)
-            for start in range(0, self.n, _BLOCK_ROWS[1]):
-                rows = slice(start, start + _BLOCK_ROWS[1])
-                self._level_sums(raw(rows, wanted, None), rows, sums)
+    def _absorbed_effects(self, columns: Sequence[Column], absorber: Absorber) -> list[Floats]:
+        new = [column for column in dict.fromkeys(columns) if column not in self._effects]
+        if new:
+            sums = np.zeros((len(new), absorber.levels))
+            for rows in chunks_of(self.n, len(new)):
+                matrix = self.basis.evaluate(self.design.values, new, rows)
+                groups.add_level_sums(matrix, absorber.codes[:, rows].copy(), absorber.weights[rows], sums)
             self._effects |= zip(new, np.ascontiguousarray(absorber.effects(sums)))
-        effects = [self._effects[column] for column in columns]
+        return [self._effects[column] for column in columns]
 
-        def read(rows: slice | Ints) -> Floats:
-            matrix, codes = raw(rows, numbers, None), absorber.codes[:, rows].copy()
+    def reader(self, columns: Sequence[Column]) -> Callable[[Rows], Floats]:
+        """A function from some rows to these columns on them, columns by rows."""
+        numbers = as_array(columns)
+        absorber = self.absorber
+        if absorber is None:
+            return lambda rows: self.basis.evaluate(self.design.values, numbers, rows, self.roots[rows])
+        effects = self._absorbed_effects(columns, absorber)
+
+        def read(rows: Rows) -> Floats:
+            matrix = self.basis.evaluate(self.design.values, numbers, rows)
+            codes = absorber.codes[:, rows].copy()
             for column, own in zip(matrix, effects):
                 groups.subtract_effects(column, codes, own)
             matrix *= self.roots[rows]
@@ -129,121 +129,114 @@ class Sample:
 
     @cached_property
     def _large_factor(self) -> tuple[dict[Column, int], Ints]:
-        """The level behind each dummy of the largest factor, and each row's. Sums by level replace the dummies."""
+        """The level behind each dummy of the largest factor, and each row's level. Small factors have none."""
         sizes = [len(variable.levels or ()) for variable in self.design.variables]
         if self.absorber or max(sizes) < _MANY_LEVELS:
             return {}, np.empty(0, dtype=np.int64)
         v = int(np.argmax(sizes))
-        return {column: level for level, column in enumerate(self.basis.lines(v), 1)}, self.design.values[v].astype(
-            np.int64
-        )
+        levels = {column: level for level, column in enumerate(self.basis.lines(v), 1)}
+        return levels, self.design.values[v].astype(np.int64)
 
-    def _levels_of(self, columns: Sequence[Column]) -> tuple[Ints, list[Column]]:
-        """Each column's level in the large factor, or 0; and the columns that have none."""
-        if not (dummies := self._large_factor[0]):
-            return np.zeros(len(columns), dtype=int), list(columns)
-        return np.array([dummies.get(c, 0) for c in columns], dtype=int), [c for c in columns if c not in dummies]
+    def _dense(self, columns: Sequence[Column]) -> list[Column]:
+        """Those that are not dummies of the large factor."""
+        dummies = self._large_factor[0]
+        return [column for column in columns if column not in dummies]
+
+    def _split(self, columns: Sequence[Column], coefficients: Floats) -> tuple[Floats, Floats]:
+        """The coefficients of the dense columns, and those of every level of the large factor."""
+        dummies = self._large_factor[0]
+        levels = np.array([dummies.get(column, 0) for column in columns])
+        by_level = np.zeros((*coefficients.shape[:-1], len(dummies) + 1))
+        np.add.at(by_level.T, levels[levels > 0], coefficients[..., levels > 0].T)
+        return coefficients[..., levels == 0], by_level
 
     def _products(self, old: list[Column], new: list[Column]) -> Floats:
-        """Of the target, ``old`` and ``new``, with ``new``."""
-        (dummies, codes), target = self._large_factor, self.target
-        levels, dense = self._levels_of(old + new)
-        read, count = self.reader(dense), np.count_nonzero(levels[: len(old)] == 0)
-        size, added = len(dummies) + 1 if len(dense) < len(levels) else 0, len(dense) - count
+        """The inner products of the target, the ``old`` columns and the ``new`` ones, as rows, with the new ones."""
+        dummies, codes = self._large_factor
+        dense = self._dense(old + new)
+        first_new = len(self._dense(old))
+        level_count = 0 if len(dense) == len(old + new) else len(dummies) + 1
+        read = self.reader(dense)
+        target = self.target
 
-        def products(rows: slice) -> Floats:
-            matrix, out = read(rows), np.zeros((len(dense) + 1, added + size))
-            out[0, :added], out[1 : count + 1, :added] = (
-                matrix[count:] @ target[rows],
-                matrix[:count] @ matrix[count:].T,
-            )
-            out[count + 1 :, :added] = matrix[count:] @ matrix[count:].T
-            if size:
-                groups.add_level_sums(
-                    np.vstack([target[rows], matrix]),
-                    codes[None, rows],
-                    self.roots[rows],
-                    sums := np.zeros((len(out), size)),
-                )
-                out[:, added:] = sums
-            return out
+        def products(rows: slice) -> tuple[Floats, Floats]:
+            matrix = read(rows)
+            added = matrix[first_new:]
+            by_level = np.zeros((len(dense) + 1, level_count))
+            if level_count:
+                groups.add_level_sums(np.vstack([target[rows], matrix]), codes[None, rows], self.roots[rows], by_level)
+            return np.vstack([added @ target[rows], matrix[:first_new] @ added.T, added @ added.T]), by_level
 
-        found = sum_over_rows(self.n, len(dense), products)
-        if not size:
-            return found
-        levels, is_dense = np.append(0, levels), np.append(True, levels == 0)
-        cross, own = np.zeros((len(levels), len(new))), levels[len(old) + 1 :]
-        cross[np.ix_(is_dense, own == 0)], cross[np.ix_(is_dense, own > 0)] = (
-            found[:, :added],
-            found[:, added + own[own > 0]],
-        )
-        cross[np.ix_(~is_dense, own == 0)] = found[count + 1 :, added + levels[~is_dense]].T
-        return cross + (levels[:, None] == own) * (own > 0) * np.bincount(codes, self.roots**2, size)[own]
+        with_dense, with_levels = sum_over_rows(self.n, len(dense), products)
+        if not level_count:
+            return with_dense
+        # The table's rows are the target, the dense columns and every level. Its columns are the new dense ones and
+        # every level, so a new column lies ``first_new + 1`` places earlier among them.
+        level_weights = np.diag(np.bincount(codes, self.roots**2, level_count))
+        table = np.block([[with_dense, with_levels], [with_levels[first_new + 1 :].T, level_weights]])
+        places = {column: j for j, column in enumerate(dense, 1)}
+        places |= {column: len(dense) + 1 + level for column, level in dummies.items()}
+        at = np.array([0, *(places[column] for column in old + new)])
+        return table[np.ix_(at, at[len(old) + 1 :] - first_new - 1)]
 
     def gram(self, columns: Sequence[Column]) -> Floats:
         """Inner products of the target, first, and these columns. Those of the last call are reused."""
-        places, known = self._last or ({}, np.array([[self.target @ self.target]]))
+        places, known = self._last_gram or ({}, np.array([[self.target @ self.target]]))
         distinct = dict.fromkeys(columns)
-        if new := [column for column in distinct if column not in places]:
+        new = [column for column in distinct if column not in places]
+        if new:
             old = [column for column in distinct if column in places]
-            cross, at, count = self._products(old, new), [0, *(places[column] for column in old)], len(old) + 1
-            grown = np.empty((len(cross), len(cross)))
-            grown[:count, :count] = known.take(at, axis=0).take(at, axis=1)
-            grown[:, count:], grown[count:] = cross, cross.T
-            self._last = places, known = {column: j for j, column in enumerate(old + new, 1)}, grown
+            at = [0, *(places[column] for column in old)]
+            added = self._products(old, new)
+            grown = np.empty((len(added), len(added)))
+            grown[: len(at), : len(at)] = known.take(at, axis=0).take(at, axis=1)
+            grown[:, len(at) :] = added
+            grown[len(at) :] = added.T
+            places, known = self._last_gram = {column: j for j, column in enumerate(old + new, 1)}, grown
         order = np.array([0, *(places[column] for column in columns)])
         return known.take(order, axis=0).take(order, axis=1)
 
-    def combiner(self, columns: Sequence[Column], coefficients: Floats) -> Callable[[slice], Floats]:
+    def combiner(self, columns: Sequence[Column], coefficients: Floats) -> Callable[[Rows], Floats]:
         """A function from some rows to ``coefficients @ columns`` on them."""
-        (dummies, codes), (levels, dense) = self._large_factor, self._levels_of(columns)
-        read, on_dense = self.reader(dense), coefficients[..., levels == 0] if levels.any() else coefficients
-        if not levels.any():
-            return lambda rows: on_dense @ read(rows)
-        table = np.zeros((*coefficients.shape[:-1], len(dummies) + 1))
-        table[..., levels[levels > 0]] = coefficients[..., levels > 0]
-        return lambda rows: on_dense @ read(rows) + table[..., codes[rows]] * self.roots[rows]
+        dense = self._dense(columns)
+        read = self.reader(dense)
+        if len(dense) == len(columns):
+            return lambda rows: coefficients @ read(rows)
+        on_dense, by_level = self._split(columns, coefficients)
+        codes = self._large_factor[1]
+        return lambda rows: on_dense @ read(rows) + by_level[..., codes[rows]] * self.roots[rows]
 
     def combine(self, columns: Sequence[Column], coefficients: Floats) -> Floats:
         """``coefficients @ columns``, with a last axis of rows."""
         return by_rows(coefficients.shape[:-1], self.n, len(columns), self.combiner(columns, coefficients))
 
     def squared_lengths(self, columns: Sequence[Column], root: Floats) -> Floats:
-        """Of ``root @ columns`` in each row."""
-        levels, dense = self._levels_of(columns)
-        read, codes = self.reader(dense), self._large_factor[1]
-        if not levels.any():
-            return by_rows((), self.n, len(dense), lambda rows: np.square(root @ read(rows)).sum(axis=0))
-        on_dense, on_levels = root[:, levels == 0], np.zeros((len(root), len(self._large_factor[0]) + 1))
-        on_levels[:, levels[levels > 0]] = root[:, levels > 0]
-        inner, mixed, own = on_dense.T @ on_dense, 2 * on_dense.T @ on_levels, np.square(on_levels).sum(axis=0)
+        """For each row, the squared length of ``root @ columns``."""
+        dense = self._dense(columns)
+        read = self.reader(dense)
+        if len(dense) == len(columns):
+            return by_rows((), self.n, len(dense), lambda rows: sums_of_squares((root @ read(rows)).T))
+        # A row with the dense values x and the level l has |Ax + b_l|^2 = x'(A'Ax + 2 A'b_l) + |b_l|^2.
+        on_dense, by_level = self._split(columns, root)
+        inner = on_dense.T @ on_dense
+        mixed = 2 * on_dense.T @ by_level
+        codes = self._large_factor[1]
 
-        def lengths(rows: slice) -> Floats:
-            matrix, at, roots = read(rows), codes[rows], self.roots[rows]
-            return np.einsum("ki,ki->i", inner @ matrix + mixed[:, at] * roots, matrix) + own[at] * roots**2
+        def with_dense(rows: slice) -> Floats:
+            matrix = read(rows)
+            return np.einsum("ki,ki->i", inner @ matrix + mixed[:, codes[rows]] * self.roots[rows], matrix)
 
-        return by_rows((), self.n, len(dense), lengths)
+        return by_rows((), self.n, len(dense), with_dense) + sums_of_squares(by_level.T)[codes] * self.roots**2
 
     def whitener(self, columns: list[Column], gram: Floats) -> Floats:
-        """Of these columns in order, whose Gram matrix is given. A collinear one gets a row of zeros."""
-        if (last := self._whitened) is None or last[0] != columns:
-            self._whitened = last = columns, whitener_of(gram, COLLINEAR * self.squares(columns, gram.diagonal()))
-        return last[1]
+        """W with W gram W' = I, for these columns in order. A collinear one gets a row of zeros."""
+        if self._last_whitener is None or self._last_whitener[0] != columns:
+            self._last_whitener = columns, whitener_of(gram, COLLINEAR * self.raw_squares(columns, gram.diagonal()))
+        return self._last_whitener[1]
 
-    def squares(self, columns: Sequence[Column], gram_diagonal: Floats) -> Floats:
-        """Each column's sum of squares before the effects were absorbed: the scale of its rounding error."""
+    def raw_squares(self, columns: Sequence[Column], gram_diagonal: Floats) -> Floats:
+        """About each column's sum of squares before the effects were absorbed: the scale of its rounding error."""
         if self.absorber is None:
             return gram_diagonal
-        mass = np.bincount(self.absorber.codes.ravel(), np.tile(self.absorber.weights, len(self.absorber.codes)))
-        return gram_diagonal + np.array([self._effects[column] ** 2 @ mass for column in columns])
-
-
-def predict(basis: Basis, values: Floats, columns: Sequence[Column] | Ints, coefficients: Floats) -> Floats:
-    """``coefficients @ columns`` at these values, variables by rows, with no weights and no absorbed effects."""
-    numbers, values = as_array(columns), np.ascontiguousarray(values)
-    return by_rows(
-        coefficients.shape[:-1],
-        values.shape[1],
-        len(numbers),
-        lambda rows: coefficients @ basis.evaluate(values, numbers, rows),
-    )
+        weights = self.absorber.level_weights
+        return gram_diagonal + np.array([self._effects[column] ** 2 @ weights for column in columns])

@@ -7,23 +7,36 @@ regression in its metric. Subtracting a function of other variables leaves a var
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 
-from plmstruct.arrays import Floats, cluster_sums
+from plmstruct.arrays import Floats
 from plmstruct.hessian.features import FeatureMap
+from plmstruct.hessian.metric import learn_metric, with_unit_variance
 from plmstruct.hessian.table import Group, Table
 
-_WIDTHS = (3.0, 1.8, 1.1, 0.65, 0.4, 0.2, 0.1)  # of the kernel, in the group's spread: from a parabola to a step
+_METRIC_ROUNDS = 3  # a group has few variables, so its metric settles early
+_WIDTHS = np.geomspace(3.0, 0.14, 7)  # of the kernel, in standard deviations: from a parabola to a step
 _FIRST_WIDTH = 2  # the search goes downhill from this one
 _VARIANCES = np.geomspace(1e-3, 1e5, 25)[:, None]  # of the component, over the noise's
 _LANDMARKS = 128  # enough for a surface of five variables; the cost is cubic in them
-_LEAST_KEPT = 0.02  # a feature that the ridge shrinks to less than this share is dropped
-_LEAST_LEFT = 0.01  # of a row's error in its residual
+_ROWS_PER_LANDMARK = 3  # or a component could pass through every row, and leave no residual to learn from
+_MIN_SIGNAL = 0.02  # a feature with a smaller signal-to-noise ratio is dropped
+_MIN_RSS = 1e-9  # the response has a mean square of one, so less is rounding
+_MAX_LEVERAGE = 0.99
 
 
-@dataclass(frozen=True)
+def group_metric(table: Table, group: Group, y: Floats) -> Floats:
+    """A root of the metric that ``y`` gives the group's columns, under which their variances sum to one."""
+    points = table.points[table.space.columns_of(group)]
+    if len(points) == 1:
+        return np.ones((1, 1))
+    _, root = learn_metric(points, y, table.weights, rng=table.new_rng(), rounds=_METRIC_ROUNDS)
+    return with_unit_variance(root, points)
+
+
+@dataclass(frozen=True, kw_only=True)
 class Component:
     """A group's kernel features, scaled so that the ridge on their coefficients is one."""
 
@@ -31,62 +44,82 @@ class Component:
     root: Floats  # of the group's metric
     width: float  # of the kernel
     features: Floats  # features by rows
-    curved: Floats  # the same, less their planes
+    curved_features: Floats  # the same, less their planes
 
     @classmethod
-    def fit(cls, table: Table, group: Group, y: Floats, root: Floats) -> "Component":
-        """In the metric root' root, with the width and ridge that give ``y`` the highest marginal likelihood."""
-        points, spare_rows = root @ table.points[table.columns_of(group)], len(y) - len(table.plane)
-        # Few enough that the component cannot pass through every row, and leave no residual to learn from.
-        landmarks = points.take(table.anchors[: min(_LANDMARKS, spare_rows // 3 + 1)], axis=1)
+    def fit(cls, table: Table, group: Group, y: Floats) -> "Component":
+        """With the kernel width and ridge of highest restricted likelihood. ``y`` has had its plane removed."""
+        root = group_metric(table, group, y)
+        points = table.points[table.space.columns_of(group)]
+        residual_df = len(y) - len(table.plane_basis)
+        landmarks = points[:, table.anchors[: min(_LANDMARKS, residual_df // _ROWS_PER_LANDMARK + 1)]]
+        roots = np.sqrt(table.weights)
 
         @cache
-        def at_width(step: int) -> tuple[float, Floats]:
-            """The least deviance over the ridges, and the scaled features that have it."""
-            features = FeatureMap.whole(_WIDTHS[step], landmarks)(points).T * table.roots
-            on_plane = features @ table.plane.T
-            sizes, axes = np.linalg.eigh(features @ features.T - on_plane @ on_plane.T)
-            signal = _VARIANCES * np.maximum(sizes, 0)
-            explained = (_VARIANCES / (1 + signal)) @ np.square(features @ y @ axes)
-            deviances = spare_rows * np.log(np.maximum(y @ y - explained, 1e-9)) + np.log1p(signal).sum(axis=1)
+        def at_width(position: int) -> tuple[float, Floats]:
+            """The least deviance over the variances, and the scaled features that have it."""
+            features = FeatureMap.of("gaussian", root / _WIDTHS[position], landmarks)(points).T
+            weighted = features * roots
+            on_plane = weighted @ (table.plane_basis * roots).T
+            sizes, axes = np.linalg.eigh(weighted @ weighted.T - on_plane @ on_plane.T)
+            signal_to_noise = _VARIANCES * np.maximum(sizes, 0)
+            explained = (_VARIANCES / (1 + signal_to_noise)) @ np.square(weighted @ (roots * y) @ axes)
+            penalised_rss = np.maximum(table.weights @ y**2 - explained, _MIN_RSS)
+            deviances = residual_df * np.log(penalised_rss) + np.log1p(signal_to_noise).sum(axis=1)
             best = deviances.argmin()
-            return deviances[best], np.sqrt(_VARIANCES[best]) * axes[:, signal[best] > _LEAST_KEPT].T @ features
+            kept_axes = axes[:, signal_to_noise[best] > _MIN_SIGNAL]
+            return deviances[best], np.sqrt(_VARIANCES[best]) * kept_axes.T @ features
 
-        step = _FIRST_WIDTH
-        for way in (1, -1):
-            while 0 <= step + way < len(_WIDTHS) and at_width(step + way)[0] < at_width(step)[0]:
-                step += way
-        return cls(group, root, _WIDTHS[step], at_width(step)[1], table.off_plane(at_width(step)[1]))
+        position = _FIRST_WIDTH
+        for step in (1, -1):
+            while 0 <= position + step < len(_WIDTHS) and at_width(position + step)[0] < at_width(position)[0]:
+                position += step
+        _, features = at_width(position)
+        return cls(
+            group=group,
+            root=root,
+            width=_WIDTHS[position],
+            features=features,
+            curved_features=table.off_plane(features),
+        )
 
 
-def reduced_components(table: Table, group: Group, y: Floats, rng: np.random.Generator) -> dict[int, Component]:
-    """For each variable, a component of the rest of the group, in a metric of its own."""
-    rests = {v: tuple(other for other in group if other != v) for v in group}
-    return {v: Component.fit(table, rest, y, table.metric(rest, y, rng)) for v, rest in rests.items()}
+def reduced_components(table: Table, group: Group, y: Floats) -> dict[int, Component]:
+    """For each variable, a component of the rest of the group."""
+    return {dropped: Component.fit(table, tuple(v for v in group if v != dropped), y) for dropped in group}
 
 
 class JointFit:
-    """The ridge regression of the response on the plane and some components at once."""
+    """The ridge regression of the table's response on the plane and some components at once."""
 
     def __init__(self, table: Table, components: Sequence[Component]) -> None:
-        self._table, self.components = table, components
-        self._features = np.vstack([np.empty((0, len(table.y))), *(component.curved for component in components)])
-        self._gram = self._features @ self._features.T + np.eye(len(self._features))
-        self._coefficients = np.linalg.solve(self._gram, self._features @ table.y)
+        self._table = table
+        self.components = components
+        self._features = np.vstack([np.empty((0, len(table.y))), *(one.curved_features for one in components)])
+        weighted = self._features * table.weights
+        self._gram = weighted @ self._features.T + np.eye(len(weighted))
+        self._coefficients = np.linalg.solve(self._gram, weighted @ table.y)
         self.residual = table.y - self._coefficients @ self._features
 
+    @cached_property
     def errors(self) -> Floats:
         """The residuals with each row, and each cluster's mean, left out: plain ones hide the noise that was fitted."""
-        table, whitening = self._table, np.linalg.inv(np.linalg.cholesky(self._gram))
-        hat_root = np.vstack([table.plane, whitening @ self._features])
-        errors = self.residual / np.maximum(1 - np.square(hat_root).sum(axis=0), _LEAST_LEFT)
-        if table.clusters is None:
-            return errors
-        sums = cluster_sums(np.vstack([table.roots, self.residual, errors, hat_root]) * table.roots, table.clusters)
-        left = np.maximum(1 - np.square(sums[3:]).sum(axis=0) / sums[0], _LEAST_LEFT)
-        return errors + ((sums[1] / left - sums[2]) / sums[0])[table.clusters] * table.roots
+        weights = self._table.weights
+        clusters = self._table.clusters
+        whitening = np.linalg.inv(np.linalg.cholesky(self._gram))
+        # The hat matrix is hat_factor' hat_factor diag(weights).
+        hat_factor = np.vstack([self._table.plane_basis, whitening @ self._features])
+        leverages = weights * np.square(hat_factor).sum(axis=0)
+        errors = self.residual / (1 - np.minimum(leverages, _MAX_LEVERAGE))
+
+        masses, residual_sums, error_sums = clusters.sums(
+            np.array([weights, weights * self.residual, weights * errors])
+        )
+        cluster_leverages = np.square(clusters.sums(hat_factor * weights)).sum(axis=0) / masses
+        left_out_sums = residual_sums / (1 - np.minimum(cluster_leverages, _MAX_LEVERAGE))
+        return errors + clusters.at_rows((left_out_sums - error_sums) / masses)
 
     def values(self) -> list[Floats]:
         """Each component at the rows, as a function of its own variables alone."""
-        ends = np.cumsum([len(component.features) for component in self.components], dtype=int)
-        return [part @ one.features for part, one in zip(np.split(self._coefficients, ends), self.components)]
+        ends = np.cumsum([len(one.features) for one in self.components], dtype=int)
+        return [own @ one.features for own, one in zip(np.split(self._coefficients, ends), self.components)]

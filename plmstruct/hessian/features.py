@@ -1,59 +1,53 @@
-"""The reproducing kernel, as a low-rank map from points to features."""
+"""The reproducing kernel, as a map from points to features whose inner products are the kernel's values."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.linalg import lapack, solve_triangular
+from scipy.linalg import lapack
 
 from plmstruct.arrays import Floats
-from plmstruct.kernels.pairs import gaussian
+from plmstruct.hessian.window import gaussian_weights
 
 KERNELS = ("gaussian", "linear")
 
-
-def gaussian_matrix(anchors: Floats, points: Floats, rate: float) -> Floats:
-    out = np.empty((anchors.shape[1], points.shape[1]))
-    gaussian(anchors, points, float(rate), out, work=5.0 * out.size)
-    return out
+_TOLERANCE = 1e-10  # of the kernel's values that the features may miss
 
 
-def kernel_matrix(kernel: str, width: float, anchors: Floats, points: Floats) -> Floats:
+def _kernel_matrix(kernel: str, root: Floats, left: Floats, right: Floats) -> Floats:
+    """exp(-d'Md / 2) or 1 + x'Mz in the metric M = root' root, as left points by right points."""
     if kernel == "linear":
-        return 1 + anchors.T @ points / width**2
-    return gaussian_matrix(anchors, points, 0.5 / width**2)
+        return 1 + (root @ left).T @ (root @ right)
+    return gaussian_weights(root / np.sqrt(2), left, right)
 
 
 @dataclass(frozen=True)
 class FeatureMap:
-    """Features whose inner products are the kernel's values."""
+    """Nystrom features: the kernel's values at the landmarks, times ``transform``."""
 
     kernel: str
-    width: float
-    landmarks: Floats
-    transform: Floats
+    root: Floats
+    landmarks: Floats  # columns by landmarks
+    transform: Floats  # landmarks by features
 
     @classmethod
-    def whole(cls, width: float, anchors: Floats) -> "FeatureMap":
-        """Nystrom features of the Gaussian kernel. They are not orthogonal, which saves most of the cost of ``fit``."""
-        factor, pivots, count, _ = lapack.dpstrf(
-            kernel_matrix("gaussian", width, anchors, anchors), tol=1e-8, lower=True
-        )
-        inverse = lapack.dtrtri(np.tril(factor[:count, :count]), lower=True)[0]
-        return cls("gaussian", width, anchors.take(pivots[:count] - 1, axis=1), inverse.T)
-
-    @classmethod
-    def fit(cls, kernel: str, width: float, anchors: Floats, rank: int) -> "FeatureMap":
-        """The ``rank`` leading features, which are orthogonal on the anchors."""
-        matrix = kernel_matrix(kernel, width, anchors, anchors)
-        factor, pivots, found, _ = lapack.dpstrf(matrix, tol=1e-12, lower=True)
-        # Pivoting starts with remote points, so take extra landmarks and keep the leading directions among them.
-        count = min(found, 3 * rank)
-        factor = np.tril(factor[:, :count])
-        rotation = np.linalg.eigh(factor.T @ factor)[1][:, ::-1][:, :rank]
-        transform = solve_triangular(factor[:count], rotation, lower=True, trans="T", check_finite=False)
-        return cls(kernel, width, anchors.take(pivots[:count] - 1, axis=1), transform)
+    def of(cls, kernel: str, root: Floats, points: Floats) -> "FeatureMap":
+        """Features that reproduce the kernel among ``points``. A pivoted Cholesky factor picks the landmarks."""
+        matrix = _kernel_matrix(kernel, root, points, points)
+        factor, pivots, count, _ = lapack.dpstrf(matrix, tol=_TOLERANCE, lower=True)
+        inverse, _ = lapack.dtrtri(np.tril(factor[:count, :count]), lower=True)
+        return cls(kernel, root, points[:, pivots[:count] - 1], inverse.T)
 
     def __call__(self, points: Floats) -> Floats:
         """Points by features."""
-        landmarks, points = np.array(self.landmarks, order="C"), np.array(points, order="C")
-        return kernel_matrix(self.kernel, self.width, landmarks, points).T @ self.transform
+        return _kernel_matrix(self.kernel, self.root, self.landmarks, points).T @ self.transform
+
+    def combined(self, matrix: Floats) -> "FeatureMap":
+        """The map to these features times ``matrix``."""
+        return replace(self, transform=self.transform @ matrix)
+
+    def leading(self, points: Floats, rank: int, min_share: float = 0.0) -> "FeatureMap":
+        """The first ``rank`` principal components on ``points``, less those under ``min_share`` of the first's size."""
+        features = self(points)
+        sizes, axes = np.linalg.eigh(features.T @ features)
+        large_axes = axes[:, sizes > min_share * sizes[-1]]
+        return self.combined(large_axes[:, -rank:])

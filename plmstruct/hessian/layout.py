@@ -1,72 +1,82 @@
-"""Which windows there are, how wide each is, and how often noise may pass in each kind."""
+"""Which windows there are under a learned metric, how wide each is, and how often noise may pass in each kind."""
 
+from functools import cached_property
 from math import comb
 
 import numpy as np
 
 from plmstruct.arrays import Floats, Ints
 from plmstruct.hessian.problem import Tuning
+from plmstruct.hessian.scores import Scores
 from plmstruct.hessian.table import Group, Table
-from plmstruct.hessian.window import Window
 
-_CHANCE = 0.01  # that noise passes anywhere in one of four kinds: curves, constant entries, new members, blocks
-_AMPLE_UNITS = 1_000  # rows or clusters; with more the chance falls in proportion, so that false flags vanish
-_CURVE_WIDTHS = (3.0, 1.1, 0.5)  # standard deviations: for a parabola, a bend and a wave
+GROUP_WIDTH = 0.6  # in standard deviations; wider windows miss the members of blocks of four and five
+
+_CHANCE = 0.01  # that noise passes anywhere in one of four kinds: curves, constant entries, members, blocks
+_MANY_CLUSTERS = 1_000  # or independent rows; with more the chance falls in proportion, so that false flags vanish
+_CURVE_WIDTHS = (3.0, 1.1, 0.5)  # in standard deviations: for a parabola, a bend and a wave
 _CURVE_ANCHORS = 24  # at evenly spaced ranks: several to a window of the narrowest width
-_GROUP_WIDTH = 0.6  # in the group's spread; wider windows miss the members of blocks of four and five
-_ANCHOR_ENTRIES, _MAP_CELLS = 6_000, 2**24  # bounds on time and memory, which large groups meet by being coarser
+_MAX_ANCHORS_BY_ENTRIES = 6_000  # bounds the time: a large group gets fewer anchors
+_MAX_MAP_CELLS = 2**24  # bounds the memory: a large group gets fewer features
 
 
 class Layout:
-    """Windows for each variable alone, for a group, and one with flat weights for the entries between variables."""
+    """Windows for each variable alone, for a group, and one with equal weights for the entries between variables."""
 
     def __init__(self, table: Table, tuning: Tuning) -> None:
-        self.table, self._tuning, space = table, tuning, table.space
-        units = len(table.y) if table.clusters is None else table.clusters.max() + 1
-        self._chance = _CHANCE * min(1, _AMPLE_UNITS / units)
-        self.variables: list[int] = np.unique(space.owners).tolist()
-        self.first, self.second = space.owners[space.first], space.owners[space.second]  # each entry's variables
-        self.curves = {int(v): self._curve_windows(int(v)) for v in self.first[self.first == self.second]}
+        self.table = table
+        self.tuning = tuning
+        self.variables: list[int] = np.unique(table.space.owners).tolist()
+        self.off_diagonal = np.flatnonzero([a != b for a, b in table.space.entries])
+        self.curves = {
+            a: {width: self.scores((a,), np.eye(1), width) for width in _CURVE_WIDTHS}
+            for a, b in table.space.entries
+            if a == b
+        }
+        self._chance = _CHANCE * min(1, _MANY_CLUSTERS / table.clusters.count)
         self.curve_chance = self._chance / len(self.variables) / 2  # the three widths overlap, and count as two
-        self.between = np.flatnonzero(self.first != self.second)
-        self.flat_chance = self._chance / max(len(self.between), 1)
+        self.constant_chance = self._chance / max(len(self.off_diagonal), 1)
 
-    def _curve_windows(self, variable: int) -> list[Window]:
-        table, drawn = self.table, self.table.anchors[: self._tuning.anchors]
-        columns, entries = table.columns_of((variable,)), table.entries_of((variable,))
-        ranks = (np.arange(_CURVE_ANCHORS) + 0.5) * len(drawn) / _CURVE_ANCHORS
-        anchors = drawn[np.argsort(table.points[columns[0], drawn])[ranks.astype(int)]]
-        return [
-            Window(table, columns, entries, np.eye(1) / width, anchors, self._tuning.rank) for width in _CURVE_WIDTHS
-        ]
+    def scores(self, group: Group, root: Floats, width: float, entries: Ints | None = None) -> Scores:
+        """In a window of this width in the metric root' root, for some of the group's entries or by default all."""
+        table = self.table
+        columns = table.space.columns_of(group)
+        all_entries = table.space.entries_of(group)
+        anchors = table.anchors[: min(self.tuning.anchors, _MAX_ANCHORS_BY_ENTRIES // len(all_entries))]
+        if len(group) == 1:
+            ranks = (np.arange(_CURVE_ANCHORS) + 0.5) * len(anchors) / _CURVE_ANCHORS
+            anchors = anchors[np.argsort(table.points[columns[0], anchors])[ranks.astype(int)]]
+        rank = min(self.tuning.rank, max(_MAX_MAP_CELLS // len(all_entries) // len(table.y), 1))
+        entries = all_entries if entries is None else entries
+        return Scores.of(table, columns, entries, root=root / width, anchors=anchors, rank=rank)
 
-    def best_curve(self, variable: int, y: Floats, errors: Floats) -> tuple[float, Window]:
-        """The variable's largest score over its noise level, and the window that gives it."""
-        windows = self.curves[variable]
-        ratios = [window.ratios(y, errors, self.curve_chance)[0] for window in windows]
-        return max(ratios), windows[np.argmax(ratios)]
+    def constant_scores(self, entries: Ints) -> Scores:
+        """With equal weights for all pairs, one anchor serves and each entry is a constant."""
+        columns = np.arange(len(self.table.points))
+        flat = np.zeros((1, len(columns)))
+        return Scores.of(self.table, columns, entries, root=flat, anchors=self.table.anchors[:1], rank=1)
 
-    def flat(self, entries: Ints) -> Window:
-        """Equal weights for all pairs, so one anchor serves and each entry is a constant."""
-        size = len(self.table.points)
-        return Window(self.table, np.arange(size), entries, np.zeros((1, size)), self.table.anchors[:1], 1)
+    @cached_property
+    def constants(self) -> Scores:
+        """Of all the entries between variables."""
+        return self.constant_scores(self.off_diagonal)
 
-    def around(self, group: Group, root: Floats, entries: Ints | None = None) -> Window:
-        """In the metric root' root, for some of the group's entries or by default all."""
-        table, whole = self.table, self.table.entries_of(group)
-        anchors = table.anchors[: min(self._tuning.anchors, max(_ANCHOR_ENTRIES // len(whole), 1))]
-        rank = min(self._tuning.rank, max(_MAP_CELLS // len(whole) // len(table.y), 1))
-        columns, root = table.columns_of(group), root / _GROUP_WIDTH
-        return Window(table, columns, whole if entries is None else entries, root, anchors, rank)
+    def best_curve(self, variable: int, y: Floats, errors: Floats) -> tuple[float, float]:
+        """The largest ratio of the variable's diagonal entry, and the width that gives it."""
+        windows = self.curves[variable].items()
+        return max((scores.ratios(y, errors, self.curve_chance)[0], width) for width, scores in windows)
+
+    def _chance_per_entry(self, group: Group) -> float:
+        return self._chance / len(self.table.space.entries_of(group))
 
     def member_chance(self, group: Group) -> float:
-        """For an entry in a group's window: any variable could have joined, through any of its entries."""
-        return self._chance / len(self.variables) * len(group) / 2 / len(self.table.entries_of(group))
+        """For an entry in a group's window: any variable could have joined, through any entry of its row."""
+        return self._chance_per_entry(group) * len(group) / 2 / len(self.variables)
 
     def link_chance(self, group: Group) -> float:
         """For an entry between two members of a group, which can add an interaction but no variable."""
-        return self._chance * comb(len(group), 2) / len(self.table.entries_of(group))
+        return self._chance_per_entry(group) * comb(len(group), 2)
 
     def block_chance(self, group: Group) -> float:
         """For an entry in the window of a group that was picked whole, from all those of its size."""
-        return self._chance / comb(len(self.variables), len(group)) / 2 / len(self.table.entries_of(group))
+        return self._chance_per_entry(group) / 2 / comb(len(self.variables), len(group))

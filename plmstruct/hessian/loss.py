@@ -1,148 +1,134 @@
-"""The pairwise loss as a function of each anchor's gradient and Hessian, in two forms with one interface.
+"""The pairwise loss of one window.
 
-Both are quadratic, with parameters as anchors by (gradient, then Hessian entries). With a local intercept, each
-anchor's own response is replaced by the level that fits its neighbours best.
+At anchor i the response is modelled as a plane plus sum_k t_ik z_k(x). Each *term* z_k is the product of two
+regressors, halved if they are the same, so t_ik is an entry of the Hessian at x_i. A product with the regressor 1 is a
+column itself, and its t_ik is a coordinate of the gradient. The loss is
+
+    sum_ij w_ij (y~_ij - sum_k t_ik z~_ijk)^2,
+
+where ~ is a value at row j less a plane that belongs to anchor i. Two choices of those planes give the two forms of the
+estimator: ``taylor_loss`` and ``free_plane_loss``.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from plmstruct.arrays import Floats, Ints, Mask
-from plmstruct.hessian.features import gaussian_matrix
-from plmstruct.kernels import pairs
+from plmstruct.arrays import Floats, Ints
+from plmstruct.hessian.window import TINY, LocalPlanes, Window, row_blocks
 from plmstruct.runtime import advance
 
-_CHUNK_PAIRS = 2**22
-_STORED_PAIRS = 2**25
+_MAX_MOMENT_CELLS = 2**24
 
 
 @dataclass(frozen=True)
-class Pairs:
-    """Anchors and the rows they are paired with, as variables by rows."""
+class Terms:
+    """Term k is the product of the regressors ``first[k]`` and ``second[k]``, halved if they are the same."""
 
-    anchors: Floats
-    anchor_y: Floats
-    points: Floats
-    y: Floats
-    row_weights: Floats | None
-    bandwidths: Floats  # one for each variable
     first: Ints
     second: Ints
-    local_intercept: bool
 
     @property
-    def size(self) -> int:
-        return len(self.points) + len(self.first)
+    def factors(self) -> Floats:
+        return np.where(self.first == self.second, 0.5, 1.0)
 
-    @property
-    def count(self) -> int:
-        return len(self.anchor_y) * (len(self.y) - 1)
-
-    def on_rows(self, rows: Ints) -> "Pairs":
-        weights = None if self.row_weights is None else self.row_weights[rows]
-        return replace(self, points=self.points.take(rows, axis=1), y=self.y[rows], row_weights=weights)
-
-    def on_entries(self, kept: Mask) -> "Pairs":
-        return replace(self, first=self.first[kept], second=self.second[kept])
-
-    def chunks(self) -> Iterator[tuple[Floats, Floats, Floats]]:
-        """Points, responses and pair weights, for a bounded number of pairs at a time."""
-        step = max(_CHUNK_PAIRS // len(self.anchor_y) // max(self.size**2 // 64**2, 1), 1024)  # short enough for Ctrl-C
-        for start in range(0, len(self.y), step):
-            points = np.ascontiguousarray(self.points[:, start : start + step])
-            weights = gaussian_matrix(self.anchors / self.bandwidths[:, None], points / self.bandwidths[:, None], 1.0)
-            if self.row_weights is not None:
-                weights *= self.row_weights[start : start + step]
-            yield points, self.y[start : start + step], weights
+    def at(self, regressors: Floats) -> Floats:
+        """Terms by rows."""
+        return regressors[self.first] * regressors[self.second] * self.factors[:, None]
 
 
-class QuadraticLoss:
-    """constant + sum_i (t_i' quadratic_i t_i - 2 linear_i' t_i), where t_i are the parameters of anchor i."""
+@dataclass(frozen=True)
+class PairwiseLoss:
+    """With v = (z, y) and u_i = (-t_i, 1), the loss is sum_i u_i' M_i u_i, where M_i = sum_j w_ij v~_ij v~_ij'."""
 
-    mean_weight = 1.0  # of the pairs
+    window: Window
+    terms: Terms
+    y: Floats
+    planes: Floats  # anchors by regressors by (terms, then y)
 
-    def __init__(self, quadratic: Floats, linear: Floats, constant: float) -> None:
-        self._quadratic, self._linear, self._constant = np.ascontiguousarray(quadratic), linear.copy(), constant
-        self.curvature = 2 * np.maximum(np.einsum("iaa->ia", self._quadratic), 0)
-
-    def __call__(self, parameters: Floats) -> tuple[float, Floats]:
-        """The loss and its gradient."""
-        slope = np.empty_like(parameters)
-        pairs.apply_moments(self._quadratic, parameters, slope, work=self._quadratic.size)
-        slope -= self._linear
-        return float(self._constant + np.vdot(parameters, slope) - np.vdot(parameters, self._linear)), 2 * slope
-
-
-class MomentLoss(QuadraticLoss):
-    """One pass over the pairs; after it, a gradient costs the same whatever the number of rows."""
-
-    def __init__(self, data: Pairs) -> None:
-        moments = np.zeros((len(data.anchor_y), data.size + 2, data.size + 2))
-        for points, y, weights in data.chunks():
+    def _blocks(self) -> Iterator[tuple[Floats, Floats, Floats]]:
+        """The regressors, v and the pair weights, for a block of rows at a time."""
+        for rows in row_blocks(len(self.y)):
             advance()
-            arguments = data.anchors, data.anchor_y, points, y, weights, data.first, data.second, moments
-            pairs.add_moments(*arguments, work=weights.size * data.size**2 / 8)
-        moments /= data.count
-        self.mean_weight = float(moments[:, 0, 0].sum())
-        if data.local_intercept:
-            moments -= moments[:, :, :1] * (moments[:, :1] / (moments[:, :1, :1] + 1e-300))
-        super().__init__(moments[:, 1:-1, 1:-1], moments[:, 1:-1, -1], moments[:, -1, -1].sum())
+            regressors = self.window.regressors[:, rows]
+            yield regressors, np.vstack([self.terms.at(regressors), self.y[rows]]), self.window.weights(rows)
 
-
-class MatrixFreeLoss:
-    """A pass over the pairs for each gradient, for when the moments would be too large."""
-
-    def __init__(self, data: Pairs) -> None:
-        self._data = data
-        self._stored = list(data.chunks()) if data.count <= _STORED_PAIRS else None
-        mass, spreads = np.zeros(len(data.anchor_y)), np.zeros(data.anchors.shape)
-        for points, _, weights in self._stored or data.chunks():
-            mass += weights.sum(axis=1)
-            spreads += points**2 @ weights.T - 2 * data.anchors * (points @ weights.T)
-        spreads = np.maximum(spreads / (mass + 1e-300) + data.anchors**2, 0)
-        self.mean_weight = float(mass.sum() / data.count)
-        # Only a preconditioner, so fourth moments may be taken as products of second ones.
-        self.curvature = (2 * mass / data.count * np.vstack([spreads, spreads[data.first] * spreads[data.second]])).T
-
-    def restricted(self, functions: Mask) -> "Loss":
-        """The loss with every Hessian entry outside ``functions`` fixed at zero."""
-        return cheaper_loss(self._data.on_entries(functions[len(self._data.points) :]))
-
-    def _sums(self, parameters: Floats, unit_target: bool = False) -> Floats:
-        data = self._data
-        padded = np.column_stack([np.zeros(len(parameters)), parameters])
-        sums = np.zeros((len(parameters), data.size + 2))
-        for points, y, weights in self._stored or data.chunks():
-            anchor_y, y = (np.ones_like(data.anchor_y), np.zeros_like(y)) if unit_target else (data.anchor_y, y)
-            arguments = data.anchors, anchor_y, points, y, weights, data.first, data.second, padded, sums
-            pairs.add_pair_sums(*arguments, work=weights.size * data.size)
-        return sums / data.count
+    def _moment_factors(self) -> Iterator[tuple[int, Floats]]:
+        """For each block of rows and anchor i: i, and sqrt(w_ij) v~_ij as (terms, then y) by rows."""
+        for regressors, values, weights in self._blocks():
+            for anchor, plane in enumerate(self.planes):
+                yield anchor, (values - plane.T @ regressors) * np.sqrt(weights[anchor])
 
     @cached_property
-    def _regressor_sums(self) -> Floats:
-        return self._sums(np.zeros_like(self.curvature, order="C"), unit_target=True)
+    def _moments(self) -> Floats | None:
+        """The matrices M_i, with which an evaluation does not depend on the number of rows. None if too large."""
+        anchors, _, size = self.planes.shape
+        if anchors * size**2 > _MAX_MOMENT_CELLS:
+            return None
+        moments = np.zeros((anchors, size, size))
+        for anchor, factor in self._moment_factors():
+            moments[anchor] += factor @ factor.T
+        return moments
+
+    def second_derivatives(self) -> Floats:
+        """Of the loss in each t_ik, as anchors by terms."""
+        if self._moments is not None:
+            return 2 * np.einsum("ikk->ik", self._moments)[:, :-1]
+        diagonals = np.zeros_like(self.planes[:, 0])
+        for anchor, factor in self._moment_factors():
+            diagonals[anchor] += np.square(factor).sum(axis=1)
+        return 2 * diagonals[:, :-1]
+
+    def weighted_sums(self, level: float, multipliers: Floats) -> Floats:
+        """sum_j w_ij (level + multipliers_i' v~_ij) v~_ij by a pass over the pairs, as anchors by (terms, then y)."""
+        on_regressors = -(self.planes @ multipliers[:, :, None])[:, :, 0]
+        on_regressors[:, 0] += level
+        value_sums = np.zeros_like(multipliers)
+        regressor_sums = np.zeros_like(on_regressors)
+        for regressors, values, weights in self._blocks():
+            weights *= multipliers @ values + on_regressors @ regressors
+            value_sums += weights @ values.T
+            regressor_sums += weights @ regressors.T
+        return value_sums - (regressor_sums[:, None] @ self.planes)[:, 0]
 
     def __call__(self, parameters: Floats) -> tuple[float, Floats]:
-        """The loss and its gradient."""
-        advance()
-        sums = self._sums(parameters)
-        value, slope = sums[:, -1].sum(), sums[:, 1:-1]
-        if self._data.local_intercept:
-            level = sums[:, 0] / (self._regressor_sums[:, 0] + 1e-300)
-            value, slope = value - level @ sums[:, 0], slope - level[:, None] * self._regressor_sums[:, 1:-1]
-        return float(value), -2 * slope
+        """The loss and its gradient at the ``parameters`` t, which are anchors by terms."""
+        multipliers = np.column_stack([-parameters, np.ones(len(parameters))])
+        if self._moments is None:
+            products = self.weighted_sums(0.0, multipliers)
+        else:
+            products = (self._moments @ multipliers[:, :, None])[:, :, 0]
+        return float(np.vdot(multipliers, products)), -2 * products[:, :-1]
 
 
-Loss = QuadraticLoss | MatrixFreeLoss
+def free_plane_loss(window: Window, terms: Terms, y: Floats) -> PairwiseLoss:
+    """The loss when each anchor has its own level and gradient, which are minimised out.
+
+    By the Frisch-Waugh-Lovell theorem, the planes are then those of weighted least squares.
+    """
+    values = np.vstack([terms.at(window.regressors), y])
+    return PairwiseLoss(window, terms, y, LocalPlanes(window.regressors, window.weights()).fit(values))
 
 
-def moment_bytes(anchors: int, size: int) -> int:
-    return 3 * 8 * anchors * (size + 2) ** 2
+def taylor_loss(window: Window, terms: Terms, y: Floats, anchor_y: Floats | None) -> PairwiseLoss:
+    """The paper's loss, sum_ij w_ij (y_j - y_i - g_i'd - d'H_i d / 2)^2 with d = x_j - x_i.
 
-
-def cheaper_loss(data: Pairs) -> Loss:
-    stored = data.size <= len(data.y) / 2 + 50 and moment_bytes(len(data.anchor_y), data.size) <= 2**29
-    return MomentLoss(data) if stored else MatrixFreeLoss(data)
+    With ``anchor_y=None``, each y_i is replaced by the level that fits the anchor's neighbours best.
+    """
+    # With c = (0, x_i), a term in d is (r_a - c_a)(r_b - c_b): the same term in r, less c_b r_a + c_a r_b - c_a c_b.
+    centres = np.pad(window.anchors.T, ((0, 0), (1, 0)))
+    positions = np.arange(len(terms.first))
+    planes = np.zeros((*centres.shape, len(positions) + 1))
+    on_first = centres[:, terms.second] * terms.factors
+    planes[:, terms.first, positions] += on_first
+    planes[:, terms.second, positions] += centres[:, terms.first] * terms.factors
+    planes[:, 0, positions] -= centres[:, terms.first] * on_first
+    if anchor_y is None:
+        # Minimising a level out is the same as centring v~ at its weighted mean.
+        sums = PairwiseLoss(window, terms, y, planes).weighted_sums(1.0, np.zeros_like(planes[:, 0]))
+        planes[:, 0] += sums / (window.masses()[:, None] + TINY)
+    else:
+        planes[:, 0, -1] = anchor_y
+    return PairwiseLoss(window, terms, y, planes)

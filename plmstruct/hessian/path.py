@@ -1,14 +1,12 @@
-"""The penalty path of one problem, and the solution chosen on it."""
+"""The penalty path of a problem, and the solution chosen on it."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
 from plmstruct.arrays import Floats
-from plmstruct.errors import ConvergenceWarning, warn
-from plmstruct.hessian.grouped import GroupedProblem
-from plmstruct.hessian.problem import Entry, Problem
-from plmstruct.hessian.solver import Solution
+from plmstruct.hessian.problem import Problem, Solution
+from plmstruct.hessian.table import Entry
 
 _STEPS_PAST_CHOICE = 3  # they show what would have entered next
 
@@ -21,17 +19,21 @@ class Path:
     lambda0: float
     lambda1: float
     chosen_share: float
-    solution: Solution
+    solution: Solution  # at lambda1
 
     @classmethod
-    def down_to(cls, problem: Problem | GroupedProblem, lambda1: float) -> "Path":
-        grid = problem.grid()
-        grid = np.unique(np.append(grid[: (grid > lambda1).sum() + _STEPS_PAST_CHOICE], lambda1))[::-1]
-        solutions = list(problem.path(grid))
-        chosen = solutions[int((grid > lambda1).sum())]
-        if not chosen.converged:
-            warn(
-                f"The Hessian did not converge in {chosen.iterations} iterations; raise max_iter=.", ConvergenceWarning
-            )
-        norms, top = np.array([problem.entry_norms(solution) for solution in solutions]), problem.lambda_max
-        return cls(problem.space.entries, grid / top, norms, problem.lambda0, lambda1, lambda1 / top, chosen)
+    def down_to(cls, problem: Problem, grid: Floats, lambda1: float) -> "Path":
+        """Solve at the penalties of the falling ``grid`` that are above ``lambda1``, at it, and at a few below."""
+        above = grid[grid > lambda1]
+        below = grid[grid < lambda1][:_STEPS_PAST_CHOICE]
+        penalties = np.concatenate([above, [lambda1], below])
+        solutions = list(problem.path(penalties))
+        return cls(
+            entries=problem.entries,
+            shares=penalties / problem.lambda_max,
+            norms=np.array([solution.norms for solution in solutions]),
+            lambda0=max((part.lambda0 for part in problem.parts), default=0.0),
+            lambda1=lambda1,
+            chosen_share=lambda1 / problem.lambda_max,
+            solution=solutions[len(above)],
+        )

@@ -4,33 +4,48 @@ With A = (G + 1/D)^-1 = R'R, leaving out the columns S gives the inverse R'(I - 
 of R[:, S]. So every estimate shares one Gram matrix and one factorisation.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
+from scipy import linalg
 
 from plmstruct.arrays import Floats, Ints
-from plmstruct.basis.functions import as_array
-from plmstruct.basis.terms import Key, Term
+from plmstruct.basis.functions import Basis, as_array
 from plmstruct.fitting.reml import Fit
 from plmstruct.inference.model import Model
 from plmstruct.inference.standing import Variances
+from plmstruct.terms.base import Band, Block, Term
+from plmstruct.terms.multiplicity import Candidates
 
-_CONTROLS = Key("controls", ())
+
+@dataclass(frozen=True)
+class _ControlColumns(Term):
+    """Its columns and their priors are given, and no search proposes it."""
+
+    def bands(self, basis: Basis) -> Iterator[Band]:
+        return iter(())
+
+    def multiplicity(self, candidates: Candidates) -> float:
+        return 1.0
+
+    def label(self, fit: Fit) -> str:
+        return "controls"
 
 
 def with_controls(fit: Fit, *groups: Variances) -> Fit:
     """The fit with the columns of up to three groups after its own. A column in several gets the sum of its variances.
 
-    They form one term, in which each group has a factor of its own, set for a row of average weight.
+    They form one term, in which each group has a variance component, set for a row of average weight.
     """
-    if not (columns := list(dict.fromkeys(column for group in groups for column in group))):
+    columns = list(dict.fromkeys(column for group in groups for column in group))
+    if not columns:
         return fit
     priors = np.zeros((3, len(columns)))
     priors[: len(groups)] = [[group.get(column, 0.0) for column in columns] for group in groups]
-    term = Term(_CONTROLS, columns, priors, [len(columns)], [])
-    variances = fit.variances | {_CONTROLS: np.full(3, 1 / fit.sample.mean_weight)}
-    return fit.refit([*fit.terms.values(), term], 0, variances)
+    block = Block(_ControlColumns(()), columns, priors, [len(columns)], [])
+    return fit.refit([*fit.blocks, block], 0, {block.term: np.full(3, 1 / fit.sample.mean_weight)})
 
 
 @dataclass(frozen=True)
@@ -40,7 +55,7 @@ class Controls:
     standing: Variances = field(default_factory=dict)
     kinds: list[str] = field(default_factory=list)  # of standing control, as far as the rows allow them
     selected: Variances = field(default_factory=dict)
-    terms: list[Key] = field(default_factory=list)  # that the selected columns belong to
+    terms: list[Term] = field(default_factory=list)  # that the selected columns belong to
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,32 +69,26 @@ class Adjustment:
         return cls(model, base, with_controls(base, controls.standing, controls.selected))
 
     @cached_property
-    def _columns(self) -> Ints:
-        return as_array(self.fit.columns)
+    def _controls(self) -> Ints:
+        return as_array(self.fit.columns[len(self.base.columns) :])
 
-    def barred_controls(self, v: int) -> Ints:
-        start = len(self.base.columns)
-        return start + np.flatnonzero(self.model.basis.holds(self._columns[start:], sorted(self.model.barred(v))))
-
-    def axes(self, v: int, straight: bool) -> Floats:
-        """Q for the estimates of a variable. ``straight`` leaves out its curvature too.
-
-        An index's loadings, for which ``v`` is -1, are the fit's own and have no controls.
-        """
-        left_out = self.barred_controls(v) if v >= 0 else np.arange(len(self.base.columns), len(self.fit.columns))
+    def left_out(self, v: int, straight: bool) -> Floats:
+        """Q for the estimates of v: it spans the controls that are barred and, if ``straight``, v's curvature."""
+        is_barred = self.model.basis.holds(self._controls, self.model.barred(v))
+        positions = len(self.base.columns) + np.flatnonzero(is_barred)
         if straight:
-            left_out = np.append(self.model.curvature(v, self.base), left_out)
-        identified = left_out[self.fit.root[left_out, left_out] > 0]
-        return np.linalg.qr(self.fit.root[:, identified])[0]
+            positions = np.append(self.model.curvature(v, self.base), positions)
+        identified = positions[self.fit.root[positions, positions] > 0]
+        return linalg.qr(self.fit.root[:, identified], mode="economic", overwrite_a=True, check_finite=False)[0]
 
-    def solve(self, right: Floats, axes: list[tuple[Ints, Floats]]) -> Floats:
-        """``right`` times the inverse. Each item of ``axes`` names some of its rows, and their Q."""
+    def solve(self, right: Floats, left_out: list[tuple[Ints, Floats]]) -> Floats:
+        """``right`` times the inverse. Each item of ``left_out`` names some of its rows, and their Q."""
         half = right @ self.fit.root.T
-        for rows, q in axes:
+        for rows, q in left_out:
             half[rows] -= half[rows] @ q @ q.T
         return half @ self.fit.root
 
-    def balance(self, functionals: Floats, axes: list[tuple[Ints, Floats]]) -> tuple[Floats, Floats]:
+    def balance(self, functionals: Floats, left_out: list[tuple[Ints, Floats]]) -> tuple[Floats, Floats]:
         """The loadings of the weights that reproduce these functionals, and by how much they miss each column.
 
         One solution misses a column by its penalty times its loading. What it misses of the controls is solved for once
@@ -87,7 +96,7 @@ class Adjustment:
         """
         penalties = self.fit.penalties
         is_control = np.arange(len(penalties)) >= len(self.base.columns)
-        loadings = self.solve(functionals, axes)
+        loadings = self.solve(functionals, left_out)
         missed = loadings * penalties * is_control
-        loadings += self.solve(missed, axes)
+        loadings += self.solve(missed, left_out)
         return loadings, loadings * penalties - missed

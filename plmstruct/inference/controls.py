@@ -6,173 +6,194 @@ for serves all the others too.
 """
 
 import itertools
-import math
-from collections import ChainMap
-from collections.abc import Iterable, Iterator
+from collections import ChainMap, Counter
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
-from plmstruct.arrays import Floats
-from plmstruct.basis.functions import Column
-from plmstruct.basis.terms import Key, Term
+from plmstruct.arrays import TINY, Floats
 from plmstruct.data.sampling import subsample
-from plmstruct.discovery.detail import detail_term, details
-from plmstruct.discovery.evidence import Remainder
-from plmstruct.discovery.scan import Catalogue, squared_scores_of_many
-from plmstruct.discovery.search import TIED, promising, run_prices
-from plmstruct.discovery.shares import Prices
-from plmstruct.fitting.dependence import repeats
+from plmstruct.discovery.catalogue import Catalogue
+from plmstruct.discovery.resolution import crowding
+from plmstruct.discovery.scan import scan_detail, scan_surfaces, scan_waves
+from plmstruct.discovery.scores import Remainder
+from plmstruct.discovery.selector import ENTRY, TIED, Selector, shortlist
 from plmstruct.fitting.reml import Fit
 from plmstruct.inference.adjustment import Adjustment, Controls
 from plmstruct.inference.model import Model, Slope
 from plmstruct.inference.standing import standing_controls
-from plmstruct.kernels.gram import forward_select
+from plmstruct.terms.base import Block, Term
+from plmstruct.terms.multiplicity import Candidates
+from plmstruct.terms.waves import Waves
 
-_LEVEL = 0.5  # the adjusted p-value at which a control is taken, shared among the slopes
 _LEAST_SHARE = 0.003  # of the weights' sum of squares, that a control must explain
-_SHARE_FOR_A_COLUMN = 0.0005  # and this much more for each of its columns
+_COLUMN_SHARE = 0.0005  # and this much more for each of its columns
+_BUMP_SHARE = 0.0002  # or for each of those of a surface
 _SEARCHED_ROWS = 10_000  # they show a control with the least share at six standard errors, so more would add little
 _VARIANCE = 0.1  # the prior variance of a selected control's columns, over that of the error
-_BATCH = 5  # terms that are tested for a slope in one round
-_HIGHER_ORDERS = 200  # products of three or more are all scanned if they are this few, and else as extensions
-_SCANNED_COLUMNS = 20_000  # of one order; with more, its products are scanned in their plainer forms
+_TESTED_COLUMNS = 100  # for a slope in one round
+_SCANNED_PRODUCTS = 1_000  # of each order above pairs
 
 
 @dataclass(frozen=True, eq=False)
 class _Weights:
-    """One slope's weights are ``half @ root`` on the columns, and ``half`` has length one."""
+    """One slope's weights. They are ``half @ root @ columns``, where ``root`` is that of the fit with controls."""
 
     slope: Slope
-    half: Floats
-    axes: Floats  # of the columns that the slope leaves out
+    half: Floats  # of length one
+    left_out: Floats  # an orthonormal basis, in the space of ``half``, of the columns that this slope leaves out
+    barred: set[int]  # the variables that may supply no control for it
 
 
 def _weights_of(adjustment: Adjustment, slopes: Iterable[Slope]) -> Iterator[_Weights]:
     places = {column: j for j, column in enumerate(adjustment.fit.fixed)}
     for v, own in itertools.groupby(slopes, key=lambda slope: slope.variable):
-        axes = adjustment.axes(v, straight=True)
+        q = adjustment.left_out(v, straight=True)
+        barred = adjustment.model.barred(v)
         for slope in own:
             half = adjustment.fit.root[:, places[slope.column]]
-            half = half - axes @ (half @ axes)
+            half = half - q @ (half @ q)
             if half.any():  # a subsample may lack a rare level
-                yield _Weights(slope, half / np.linalg.norm(half), axes)
+                yield _Weights(slope, half / np.linalg.norm(half), q, barred)
 
 
-class _Selection:
-    """The state of the search: the terms taken so far, and those that failed for each slope."""
+@dataclass(frozen=True)
+class _Round:
+    """One round of the search, given the controls that are ``taken``, which ``fit`` holds."""
 
-    def __init__(self, model: Model, slopes: list[Slope]) -> None:
-        self.model = model
-        self.prices = Prices(model.basis, model.control_sources)
-        self.multiplicity = math.log(len(slopes) / _LEVEL)
-        self.taken: dict[Key, list[Column]] = {}
-        self.failed: dict[Slope, set[tuple[Key, int]]] = {slope: set() for slope in slopes}
+    fit: Fit
+    weights: list[_Weights]
+    selector: Selector
+    taken: dict[Term, Block]
 
-    def _price(self, key: Key) -> float:
-        return self.prices.of(key) + self.multiplicity
+    def _is_new(self, block: Block) -> bool:
+        return block.term not in self.taken or block.resolution > self.taken[block.term].resolution
 
-    def _is_new(self, key: Key, count: int) -> bool:
-        return count > len(self.taken.get(key, ()))
-
-    def _batch(self, slope: Slope, terms: Iterable[Term]) -> list[Term]:
-        untried = (term for term in terms if (term.key, term.resolution) not in self.failed[slope])
-        return list(itertools.islice((term for term in untried if self._is_new(term.key, len(term.columns))), _BATCH))
-
-    def _smooth_terms(self, fit: Fit, slopes: list[Slope], responses: Floats) -> Iterator[list[Term]]:
-        """For each slope, the curves and products with the best rough scores."""
-        cores = [key.variables for key in self.taken if key.kind == "product"]
-        sources = self.model.control_sources
-        catalogue = Catalogue.of(fit.sample.basis, sources, _HIGHER_ORDERS, _SCANNED_COLUMNS, cores)
-        prices = self.prices.of_products(catalogue.variables) + self.multiplicity
-        for slope, squares in zip(slopes, squared_scores_of_many(fit.sample, catalogue.columns, responses)):
-            surprises, resolutions = catalogue.surprises(squares, least=prices.min(initial=np.inf))
-            net = np.where(surprises > prices, surprises - prices, -np.inf)
-            barred = self.model.barred(slope.variable)
-            terms = promising(fit, catalogue, net, resolutions, ())
-            yield self._batch(slope, (term for term in terms if barred.isdisjoint(term.variables)))
-
-    def _sharp_terms(self, fit: Fit, slopes: list[Slope], responses: Floats) -> Iterator[list[Term]]:
-        """Likewise the steps, heaps, seasons and waves."""
-        barred = [self.model.barred(slope.variable) for slope in slopes]
-        shortfalls: list[dict[Key, float]] = [{} for _ in slopes]
-        for j, key, surprise in details(fit.sample, self.model.control_sources, responses, {}, barred):
-            if surprise > self._price(key):
-                shortfalls[j][key] = round(self._price(key) - surprise, TIED)
-        for slope, own in zip(slopes, shortfalls):
-            yield self._batch(slope, (detail_term(fit.sample.basis, key) for key in sorted(own, key=own.__getitem__)))
-
-    def proposals(self, fit: Fit, weights: list[_Weights]) -> dict[_Weights, list[Term]]:
-        """The terms that deserve an exact test. Sharp ones can mimic smooth ones, so they wait until none is left."""
-        slopes = [own.slope for own in weights]
-        responses = fit.sample.combine(fit.columns, np.array([own.half for own in weights]) @ fit.root)
-        responses /= np.sqrt(np.mean(responses**2, axis=1, keepdims=True)) + 1e-300
-        found = list(self._smooth_terms(fit, slopes, responses))
-        if waiting := [j for j, terms in enumerate(found) if not terms]:
-            for j, terms in zip(waiting, self._sharp_terms(fit, [slopes[j] for j in waiting], responses[waiting])):
-                found[j] = terms
-        return {own: terms for own, terms in zip(weights, found) if terms}
-
-    def test(self, rest: Remainder, own: _Weights, terms: list[Term]) -> bool:
-        """Take the terms that pass in a forward selection, with the slope's variable as the response.
-
-        Returns whether its search goes on: it ends once the last of the sharp terms have failed.
-        """
-        sample = rest.fit.sample
-        places = {column: j for j, column in enumerate(rest.columns)}
-        at = np.array([places[column] for term in terms for column in term.columns])
-        scores = own.half @ rest.overlap[:, at]
+    def _select(self, weights: _Weights, blocks: list[Block], rest: Remainder) -> list[Block]:
+        """Forward selection, with the slope's variable as the response."""
+        sample = self.fit.sample
+        rest = rest.part(blocks)
+        scores = weights.half @ rest.overlap
         # The variable's line and its left-out columns are no regressors here, so what they took is put back.
-        returned = np.vstack([scores, own.axes.T @ rest.overlap[:, at]])
-        gram = rest.gram[np.ix_(at, at)] + returned.T @ returned + np.eye(len(at)) * sample.mean_weight / _VARIANCE
+        put_back = np.vstack([scores, weights.left_out.T @ rest.overlap])
+        ridge = np.full(len(scores), sample.mean_weight / _VARIANCE)
+        rest = replace(rest, scores=scores, gram=rest.gram + put_back.T @ put_back + np.diag(ridge), floor=ridge)
+        # A variable that is constant within clusters has only one value for each.
+        df = self.fit.df / self.fit.dependence.rows_per_value(sample.design.values[weights.slope.variable])
+        selected = replace(self.selector, df=df).select(rest, blocks, total=1.0, spare=df / 2)
+        return list(filter(self._is_new, selected))
 
-        df = rest.fit.df / repeats(sample.design, sample.design.values[own.slope.variable])
-        starts, prices = run_prices(terms, (self._price(term.key) for term in terms))
-        sizes = np.concatenate([np.arange(1, len(term.columns) + 1) for term in terms])
-        prices = np.maximum(prices, (_LEAST_SHARE + _SHARE_FOR_A_COLUMN * sizes) * df / 2)
-        counts = np.zeros(len(terms), dtype=np.int64)
-        forward_select(gram, scores, 1.0, df, rest.floor[at], starts, prices, int(df / 4), counts)
+    def _select_among(self, ranked: Mapping[_Weights, Iterable[Block]]) -> dict[Slope, list[Block]]:
+        shortlists = {}
+        for weights, blocks in ranked.items():
+            allowed = (block for block in blocks if weights.barred.isdisjoint(block.term.variables))
+            shortlists[weights] = shortlist(filter(self._is_new, allowed), _TESTED_COLUMNS)
+        rest = Remainder.of(self.fit, itertools.chain(*shortlists.values()))
+        return {own.slope: self._select(own, blocks, rest) for own, blocks in shortlists.items() if blocks}
 
-        passed = {
-            term.key: term.columns[:count]
-            for term, count in zip(terms, counts.tolist())
-            if self._is_new(term.key, count)
-        }
-        self.taken |= passed
-        if not passed:
-            self.failed[own.slope].update((term.key, term.resolution) for term in terms)
-        return bool(passed) or len(terms) == _BATCH or terms[0].key.kind in ("curve", "product")
+    @cached_property
+    def _responses(self) -> Floats:
+        """The slopes' weights, with the variance one."""
+        halves = np.array([own.half for own in self.weights])
+        responses = self.fit.sample.combine(self.fit.columns, halves @ self.fit.root)
+        return responses / (np.sqrt(np.mean(responses**2, axis=1, keepdims=True)) + TINY)
 
-    def added_to(self, controls: Controls) -> Controls:
-        selected = dict.fromkeys(itertools.chain(*self.taken.values()), _VARIANCE)
-        return replace(controls, selected=selected, terms=list(self.taken))
+    def terms_and_detail(self) -> dict[Slope, list[Block]]:
+        """Each slope's new controls. Detail can mimic smooth terms, so it is tried only if none of those passes."""
+        sample = self.fit.sample
+        sources = self.selector.candidates.variables
+        catalogue = Catalogue.of(sample.basis, sources, (), self.taken, _SCANNED_PRODUCTS)
+        smooth = self.selector.rank_products(sample, catalogue, self._responses)
+        selected = self._select_among(dict(zip(self.weights, smooth)))
+
+        idle = [j for j, own in enumerate(self.weights) if not selected.get(own.slope)]
+        if not idle:
+            return selected
+        proposals = scan_detail(sample, sources, self._responses[idle], {})
+        proposals += scan_waves(sample, sources, self._responses[idle], [self.weights[j].barred for j in idle])
+        ranked = {self.weights[j]: self.selector.rank([p for p in proposals if idle[p.residual] == j]) for j in idle}
+        return selected | self._select_among(ranked)
+
+    def surface(self) -> dict[Slope, list[Block]]:
+        """The best one for any slope. It has many columns, so each makes the next cost more."""
+        columns = sum(len(block.columns) for block in self.taken.values() if block.term.is_flexible)
+        selector = replace(self.selector, column_share=_BUMP_SHARE * crowding(2 * columns))
+        sources = selector.candidates.variables
+        barred = [own.barred for own in self.weights]
+        proposals = scan_surfaces(self.fit.sample, sources, self._responses, barred, self.taken)
+        for proposal in sorted(proposals, key=lambda proposal: round(proposal.log_p, TIED)):
+            own = self.weights[proposal.residual]
+            selected = replace(self, selector=selector)._select_among({own: selector.rank([proposal])})
+            if selected.get(own.slope):
+                return selected
+        return {}
 
 
 def _on_searched_rows(fit: Fit) -> Fit:
     rows = subsample(fit.sample.design, _SEARCHED_ROWS + 3 * fit.unpenalised)
-    return fit if len(rows) == fit.sample.n else replace(fit, known_scale=None).on(fit.sample.take(rows))
+    return fit if len(rows) == fit.sample.n else fit.on(fit.sample.take(rows))
+
+
+def _with_selected(controls: Controls, taken: dict[Term, Block]) -> Controls:
+    columns = (column for block in taken.values() for column in block.columns)
+    return replace(controls, selected=dict.fromkeys(columns, _VARIANCE), terms=list(taken))
+
+
+def _selected_blocks(model: Model, slopes: list[Slope], standing: Controls) -> dict[Term, Block]:
+    """Rounds of each stage go on until nothing passes, for the slopes for which something did."""
+    base = _on_searched_rows(model.undersmoothed)
+    selector = Selector(
+        candidates=Candidates(model.basis, tuple(model.control_sources)),
+        df=base.df,
+        level=ENTRY / len(slopes),
+        settled=frozenset(model.control_sources),
+        least_share=_LEAST_SHARE,
+        column_share=_COLUMN_SHARE,
+    )
+    taken: dict[Term, Block] = {}
+    adjustment = Adjustment.of(model, base, standing)
+    for stage in (_Round.terms_and_detail, _Round.surface):
+        active = slopes
+        while active:
+            weights = list(_weights_of(adjustment, active))
+            selected = stage(_Round(adjustment.fit, weights, selector, taken)) if weights else {}
+            new = sorted(itertools.chain(*selected.values()), key=lambda block: block.resolution)
+            if not new:
+                break
+            taken = taken | {block.term: block for block in new}
+            adjustment = Adjustment.of(model, base, _with_selected(standing, taken))
+            if stage is _Round.terms_and_detail:
+                active = [slope for slope in active if selected.get(slope)]
+    return taken
+
+
+def _waves_beside_steps(model: Model, taken: dict[Term, Block]) -> Iterator[Block]:
+    """Where a variable has shown several steps, fainter ones lie between, and its curve can only blur them."""
+    steps = Counter(term.variables for term in (model.fit.terms | taken) if term.breaks())
+    for variables, count in steps.items():
+        if count > 1 and model.basis.is_continuous(variables[0]):
+            model.basis.add_cells(variables, model.design)
+            yield Waves(variables).block(model.basis, 1)
 
 
 def find_controls(model: Model) -> Controls:
     sources = model.control_sources
     slopes = [slope for slope in model.slopes if not model.barred(slope.variable).issuperset(sources)]
     slopes.sort(key=lambda slope: model.verdict.order.index(slope.variable))
-    by_kind = standing_controls(model.design, model.basis, sources if slopes else [], model.omitted_controls)
-    kinds = [kind for kind, columns in by_kind.items() if columns]
-    controls = Controls(dict(ChainMap(*by_kind.values())), kinds)
+    by_kind = standing_controls(model.fit, sources if slopes else [], model.omitted_controls)
+    standing = Controls(dict(ChainMap(*by_kind.values())), [kind for kind, columns in by_kind.items() if columns])
     if not slopes:
-        return controls
+        return standing
+    taken = _selected_blocks(model, slopes, standing)
+    controls = _with_selected(standing, taken)
 
-    base = _on_searched_rows(model.loose)
-    selection = _Selection(model, slopes)
-    while slopes:
-        adjustment = Adjustment.of(model, base, selection.added_to(controls))
-        weights = list(_weights_of(adjustment, slopes))
-        proposals = selection.proposals(adjustment.fit, weights) if weights else {}
-        columns = dict.fromkeys(column for terms in proposals.values() for term in terms for column in term.columns)
-        rest = Remainder.of(adjustment.fit, list(columns))
-        slopes = []
-        for own, terms in proposals.items():
-            if selection.test(rest, own, terms):
-                slopes.append(own.slope)
-    return selection.added_to(controls)
+    # A bias needs both a variable and y to follow the detail. So the terms that y shows get two more resolutions,
+    # and those that only a variable shows get just their second.
+    finer = [(term, block.resolution + 2) for term, block in model.fit.terms.items()]
+    finer += [(term, 1) for term, block in taken.items() if not block.resolution]
+    blocks = [term.block(model.basis, resolution) for term, resolution in finer if term.hides_detail(model.basis)]
+    blocks += _waves_beside_steps(model, taken)
+    columns = (column for block in blocks for column in block.columns)
+    return replace(controls, selected=controls.selected | dict.fromkeys(columns, _VARIANCE))

@@ -1,210 +1,146 @@
-"""The covariance of any estimates, from their influence values, under statsmodels' names and keywords.
+"""The covariance of any estimates: the sandwich of their influence values.
 
-statsmodels forms each sandwich. The residuals are corrected here, since only the whole model knows their leverages.
+An estimate's influence value in a row is its weight there times the row's error, plus the part that comes from the
+covariates being a sample too. Residuals are smaller than errors, so they are corrected first.
 """
 
-from collections.abc import Mapping, Sequence
+import enum
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-import pandas as pd
-from statsmodels.stats import sandwich_covariance as sandwich
 
-from plmstruct.arrays import Floats, Ints, Mask, cluster_sums
-from plmstruct.errors import check_choice, check_count
-from plmstruct.fitting.dependence import cluster_count, informative_rows, is_serial, serial_lags, whole_units
+from plmstruct.arrays import Floats, Mask, Rows
+from plmstruct.dependence.base import FITTED_EXACTLY, ByRows, Dependence, Independent
 from plmstruct.fitting.reml import Fit
-from plmstruct.fitting.sample import Sample, by_rows, sum_over_rows
-from plmstruct.inference.model import Model
 from plmstruct.inference.targets import Estimates
-from plmstruct.kernels.groups import jackknife_residuals
+from plmstruct.likelihoods.base import Likelihood
 
-_KEYWORDS = {
-    "nonrobust": (),
-    "HC0": (),
-    "HC1": (),
-    "HC2": (),
-    "HC3": (),
-    "cluster": ("groups", "use_correction", "df_correction", "jackknife"),
-    "HAC": ("maxlags", "kernel", "weights_func", "use_correction"),
-}
-_FITTED_EXACTLY = 1e-7
-_LONE_CLUSTERS = 0.45  # sum of the squared shares of the clusters in an estimate
+_MANY_ESTIMATES = 30
+_TWO_CLUSTERS = 2.2  # effective ones
 
 
-def _default_kind(model: Model, keywords: Mapping[str, Any]) -> str:
-    if is_serial(model.design) and "groups" not in keywords:
-        return "HAC"
-    if model.design.clusters or "groups" in keywords:
-        return "cluster"
-    # With nothing to select it is a plain GLM, and statsmodels corrects none of those for leverage.
-    return "HC0" if not model.family.is_linear and not model.verdict.p_values and not model.fit.terms else "HC3"
+class Correction(enum.Enum):
+    """What stands in for the error of a row with the residual e and the leverage h."""
+
+    CLASSICAL = "the same s for every row"
+    NONE = "e"
+    DEGREES_OF_FREEDOM = "e sqrt(n / df)"
+    CLUSTER_DEGREES_OF_FREEDOM = "e sqrt((n - 1) / df)"
+    LEVERAGE = "e / sqrt(1 - h)"
+    LEAVE_OUT = "the residual from the fit without the row's unit"
 
 
-def _is_cheaper_by_columns(part: Estimates) -> bool:
-    """With nearly as many estimates as columns, the sandwich's filling is a Gram matrix of the columns."""
-    is_plain = part.direct is None and part.sampling is None and part.misfit is None and not part.sample.absorber
-    return is_plain and len(part.labels) > max(len(part.columns) / 3, 30)
-
-
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Covariance:
-    kind: str
+    cov_type: str
     keywords: dict[str, Any]
-    clusters: tuple[Ints, ...]
-    counts: list[int]  # of the clusters that carry information
-    is_default: bool  # ours, which need not equal statsmodels'
+    dependence: Dependence
+    correction: Correction
+    is_default: bool  # whether the user named no type; a named one equals statsmodels'
     df: float  # of t tests
-    unit_scale: bool  # whether the classical variance of a residual is one, as under a link
-    spent: int  # degrees of freedom used outside the fit, on an instrumented slope
-    _corrected: dict[int, tuple[Floats, Floats]] = field(default_factory=dict, repr=False)
-
-    @classmethod
-    def of(cls, cov_type: str | None, cov_kwds: Mapping[str, Any] | None, model: Model) -> "Covariance":
-        design, keywords = model.design, dict(cov_kwds or {})
-        kind = cov_type or _default_kind(model, keywords)
-        kind = {name.lower(): name for name in _KEYWORDS}.get(str(kind).lower(), kind)
-        check_choice(kind, list(_KEYWORDS), "cov_type")
-        if unknown := sorted(keywords.keys() - set(_KEYWORDS[kind])):
-            raise ValueError(
-                f"cov_kwds: {unknown[0]!r} does not apply to cov_type={kind!r}, which takes {_KEYWORDS[kind]}."
-            )
-        clusters: tuple[Ints, ...] = ()
-        counts, spent = [], int(design.instruments is not None)
-        df = model.fit.df - spent
-        if kind == "HAC":
-            if design.time is not None:
-                keywords.setdefault("maxlags", serial_lags(design.time, model.fit.residual))
-            if "maxlags" not in keywords:
-                raise ValueError("cov_type='HAC' needs cov_kwds={'maxlags': ...}, or time= in the fit.")
-            check_count(keywords["maxlags"], "cov_kwds['maxlags']", 0)
-            keywords["kernel"] = keywords.pop("weights_func", None) or keywords.get("kernel", "bartlett")
-            if not callable(keywords["kernel"]):
-                check_choice(keywords["kernel"], list(sandwich.kernel_dict), "cov_kwds['kernel']")
-            if cov_type is None and design.time is not None:  # the Bartlett kernel's equivalent degrees of freedom
-                df = min(df, 1.5 * design.time.max() / (keywords["maxlags"] + 1))
-        if kind == "cluster":
-            given = keywords.pop("groups", None)
-            clusters = design.clusters if given is None else model.source.labels(given, "cov_kwds['groups']")
-            if not clusters:
-                raise ValueError("cov_type='cluster' needs groups: pass groups= to fit, or cov_kwds={'groups': ...}.")
-            if keywords.setdefault("jackknife", cov_type is None and len(clusters) == 1) and len(clusters) > 1:
-                raise ValueError("cov_kwds: the jackknife needs one-way groups.")
-            counts = [max(cluster_count(design, codes), 2) for codes in clusters]
-            df = df if keywords.get("df_correction") is False else min(counts) - 1
-        return cls(kind, keywords, clusters, counts, cov_type is None, df, not model.family.is_linear, spent)
+    has_own_df: bool  # whether an estimate that rests on fewer effective units than that has only as many
+    outside_df: int  # degrees of freedom spent outside the fit, on an instrumented slope
+    likelihood: Likelihood
+    _errors: dict[int, tuple[Floats, Floats]] = field(default_factory=dict, repr=False)  # by the residual's id
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_corrected": {}}
-
-    @property
-    def jackknife(self) -> bool:
-        return bool(self.keywords.get("jackknife"))
+        return self.__dict__ | {"_errors": {}}
 
     @property
     def description(self) -> str:
-        if self.kind == "cluster":
-            return f"cluster{' jackknife' * self.jackknife} ({', '.join(f'{count:,}' for count in self.counts)})"
-        return f"HAC ({self.keywords['maxlags']} lags)" if self.kind == "HAC" else self.kind
+        name = self.cov_type + (" jackknife" if self.keywords.get("jackknife") else "")
+        return f"{name} ({self.dependence.description})" if self.dependence.description else name
 
-    def _jackknifed(self, fit: Fit, residual: Floats) -> Floats:
-        """Each cluster's residuals from a fit without it."""
-        read, out = fit.sample.reader(fit.columns), residual.copy()
-        for rows, bounds in whole_units(self.clusters[0]):
-            part = residual[rows]
-            jackknife_residuals(read(rows).T @ fit.root.T, bounds, part)
-            out[rows] = part
-        return out
-
-    def _correct(self, fit: Fit, residual: Floats) -> Floats:
-        sample, df = fit.sample, max(fit.df - self.spent, 1)
-        typical = 1.0 if self.unit_scale else np.sqrt(residual @ residual / df)
-        if self.kind == "nonrobust":
-            return np.full(sample.n, typical)
-        power = {"HC2": 0.5, "HC3": 1.0, "HAC": 1.0 * self.is_default}.get(self.kind, 0.0)
-        spare, n = 1 - fit.leverage, sample.n
-        if power and sample.absorber:
-            spare = spare - sample.absorber.leverage
-        if self.clusters and sample.absorber and (self.jackknife or self.is_default):
-            # Effects nested in clusters use up none of the variation between them, and singletons have none.
-            n, outside = informative_rows(sample.design).sum(), min(map(sample.absorber.rank_outside, self.clusters))
-            df = max(n - outside - (0 if self.jackknife else fit.edf.sum()), 1)
-        if self.jackknife:
-            corrected = self._jackknifed(fit, residual) * np.sqrt(n / df if sample.absorber else 1)
-        elif self.kind == "HC1" or self.keywords.get("use_correction", self.kind == "cluster"):
-            corrected = residual * np.sqrt((n - (self.kind == "cluster")) / df)
-        else:
-            corrected = residual / spare.clip(_FITTED_EXACTLY) ** power
+    def _corrected(self, fit: Fit, residual: Floats) -> Floats:
+        n = len(residual)
+        df = max(fit.df - self.outside_df, 1)
+        typical = np.sqrt(self.likelihood.dispersion(float(residual @ residual), df))
+        match self.correction:
+            case Correction.CLASSICAL:
+                return np.full(n, typical)
+            case Correction.NONE:
+                errors = residual
+            case Correction.DEGREES_OF_FREEDOM:
+                errors = residual * np.sqrt(n / df)
+            case Correction.CLUSTER_DEGREES_OF_FREEDOM:
+                errors = residual * np.sqrt((n - 1) / df)
+            case Correction.LEVERAGE:
+                errors = residual / np.sqrt((1 - fit.whole_leverage).clip(FITTED_EXACTLY))
+            case Correction.LEAVE_OUT:
+                errors = self.dependence.leave_out(fit, residual)
         # A row that is fitted exactly, such as a level seen once, has an error all the same.
-        return np.where(spare > _FITTED_EXACTLY, corrected, typical)
+        leverage = fit.whole_leverage if self.cov_type in ("HC2", "HC3") else fit.leverage
+        return np.where(1 - leverage > FITTED_EXACTLY, errors, typical)
 
-    def _errors(self, part: Estimates) -> Floats:
-        if id(part.residual) not in self._corrected:  # holding the residual keeps its id from being reused
-            self._corrected[id(part.residual)] = part.residual, self._correct(part.fit, part.residual)
-        return self._corrected[id(part.residual)][1]
+    def errors_of(self, part: Estimates) -> Floats:
+        key = id(part.residual)
+        if key not in self._errors:  # holding the residual keeps its id from being reused
+            self._errors[key] = part.residual, self._corrected(part.fit, part.residual)
+        return self._errors[key][1]
 
-    def _clustered(self, influence: Floats, codes: Ints, count: int) -> Floats:
-        factor = count / (count - 1) if self.keywords.get("use_correction", True) else 1.0
-        return sandwich.S_crosssection(influence.T, codes) * (1 - 1 / count if self.jackknife else factor)
-
-    def _of_dependent_rows(self, influence: Floats, time: Ints | None) -> Floats:
-        if self.kind == "HAC":
-            window, lags = self.keywords["kernel"], min(self.keywords["maxlags"], 10 * influence.shape[1])
-            series = influence if time is None else cluster_sums(influence, time)
-            return sandwich.S_hac_simple(series.T, lags, sandwich.kernel_dict.get(window, window))
-        total = sum(self._clustered(influence, codes, count) for codes, count in zip(self.clusters, self.counts))
-        if len(self.clusters) == 1:
-            return np.asarray(total)
-        cells = pd.factorize(self.clusters[0] * (self.clusters[1].max() + 1) + self.clusters[1])[0]
-        shared = self._clustered(influence, cells, cells.max() + 1)
-        # The difference can fail to be a variance, as for dummies of one clustering; the sum is always one.
-        return total - shared + np.diag(shared.diagonal() * ((total - shared).diagonal() <= 0))
-
-    def matrix(self, parts: Sequence[Estimates]) -> tuple[Floats, Mask]:
-        """The joint covariance of these estimates, and whether one or two clusters carry each."""
-        parts = [part for part in parts if part.labels]
-        lone = np.zeros(sum(len(part.labels) for part in parts), dtype=bool)
-        if not parts:
-            return np.empty((0, 0)), lone
-        design, errors = parts[0].sample.design, [self._errors(part) for part in parts]
-        inflation = np.ones(design.n)
-        if self.jackknife:
-            inflation /= 1 - np.bincount(self.clusters[0], design.weights)[self.clusters[0]] / design.n
-
+    def _influence(self, parts: Sequence[Estimates]) -> list[ByRows]:
+        """The influence values, in pieces that are uncorrelated. Classical errors have no sign, so they stand apart."""
         weighers = [part.weigher() for part in parts]
+        errors = list(map(self.errors_of, parts))
+        design = parts[0].fit.sample.design
+        leave_out_factor = np.ones(design.n)
+        if self.keywords.get("jackknife"):
+            # Leaving out a unit with the share s of the weights moves a mean by its influence over 1 - s.
+            units = self.dependence.units
+            leave_out_factor /= 1 - np.bincount(units, design.row_weights)[units] / design.n
+
+        def piece(of_errors: float, of_covariates: float) -> ByRows:
+            def influence(rows: Rows) -> Floats:
+                found = []
+                for weigh, own_errors in zip(weighers, errors):
+                    weights, sampling = weigh(rows)
+                    found.append(weights * (of_errors * own_errors[rows]))
+                    if sampling is not None:
+                        found[-1] += sampling * (of_covariates * leave_out_factor[rows])
+                return np.concatenate(found)
+
+            return influence
+
+        return [piece(1, 0), piece(0, 1)] if self.correction is Correction.CLASSICAL else [piece(1, 1)]
+
+    def _by_columns(self, part: Estimates) -> Floats | None:
+        """L X' diag(e^2) X L', which is quicker if there are nearly as many estimates as columns; else None."""
+        sample = part.fit.sample
+        is_many = len(part.labels) > max(len(part.columns) / 3, _MANY_ESTIMATES)
+        if not (is_many and part.has_plain_weights and self.cov_type.startswith("HC") and not sample.absorber):
+            return None
+        filling = sample.with_weights((sample.roots * self.errors_of(part)) ** 2).gram(part.columns)[1:, 1:]
+        return part.loadings @ filling @ part.loadings.T
+
+    def matrix(self, parts: Sequence[Estimates]) -> Floats:
+        """The joint covariance of these estimates."""
+        matrix = self._by_columns(parts[0]) if len(parts) == 1 else None
+        if matrix is not None:
+            return matrix
         width = max(len(part.columns) for part in parts)
+        return np.sum([self.dependence.covariance(piece, width) for piece in self._influence(parts)], axis=0)
 
-        def contributions(rows: slice) -> Floats:
-            """Three arrays of estimates by rows: the weights, the errors' influence, and the covariates'."""
-            found = []
-            for weigh, error in zip(weighers, errors):
-                weights, sampling = weigh(rows)
-                sampling = np.zeros_like(weights) if sampling is None else sampling * inflation[rows]
-                found.append([weights, weights * error[rows], sampling])
-            return np.concatenate(found, axis=1)
+    def with_few_units(self, parts: Sequence[Estimates]) -> tuple[Floats, Floats]:
+        """The joint covariance, floored where two clusters carry an estimate, and each one's effective units."""
+        matrix = self.matrix(parts)
+        sample = parts[0].fit.sample
+        width = max(len(part.columns) for part in parts)
+        weighers = [part.weigher(weights_only=True) for part in parts]
 
-        def meat(rows: slice) -> Floats:
-            _, noise, sampling = contributions(rows)
-            if self.kind == "nonrobust":  # every row has the same stand-in for its error, which has no sign
-                return noise @ noise.T + sampling @ sampling.T
-            return sandwich.S_white_simple((noise + sampling).T)
+        def weights(rows: Rows) -> Floats:
+            return np.concatenate([weigh(rows)[0] for weigh in weighers])
 
-        def weights_and_influence(rows: slice) -> Floats:
-            weights, noise, sampling = contributions(rows)
-            return np.array([weights, noise + sampling])
+        noise = np.sqrt(parts[0].fit.noise_profile)
+        units = self.dependence.effective_units(lambda rows: weights(rows) * noise[rows], width)
+        is_fragile = self.rests_on_two_clusters(units)
+        if self.is_default and is_fragile.any():
+            # Those clusters fit the estimate exactly and their errors cancel, so it gets at least the classical error.
+            residual = parts[0].residual
+            classical = Independent(sample.n).variances(weights, width) * (residual @ residual) / parts[0].fit.df
+            matrix += np.diag((classical - matrix.diagonal()).clip(0) * is_fragile)
+        return matrix, units
 
-        if self.kind not in ("cluster", "HAC"):
-            if (only := parts[0]).loadings is not None and len(parts) == 1 and _is_cheaper_by_columns(only):
-                weighted = Sample(design, only.sample.basis, only.residual, (only.sample.roots * errors[0]) ** 2)
-                return only.loadings @ weighted.gram(only.columns)[1:, 1:] @ only.loadings.T, lone
-            return sum_over_rows(design.n, width, meat), lone
-        weights, influence = by_rows((2, len(lone)), design.n, width, weights_and_influence)
-        total = self._of_dependent_rows(influence, design.time)
-        if self.clusters:
-            masses = cluster_sums(np.square(weights, out=weights), self.clusters[0])
-            lone = np.square(masses).sum(axis=1) > _LONE_CLUSTERS * masses.sum(axis=1) ** 2
-            if self.is_default:  # one or two clusters fit such an estimate exactly, and their errors cancel
-                independent = masses.sum(axis=1) * (parts[0].residual @ parts[0].residual) / parts[0].fit.df
-                total[lone, lone] = np.maximum(total.diagonal(), independent)[lone]
-        return total, lone
+    def rests_on_two_clusters(self, effective_units: Floats) -> Mask:
+        return (effective_units < _TWO_CLUSTERS) & (self.cov_type == "cluster")

@@ -1,143 +1,182 @@
 """Slopes, average effects and jumps as targets."""
 
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import astuple, dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from plmstruct.arrays import Floats, Ints, Mask
+from plmstruct.arrays import TINY, Floats, Ints, Mask
 from plmstruct.basis.functions import as_array
 from plmstruct.basis.margin import Margin
-from plmstruct.basis.terms import Key
+from plmstruct.chunks import sum_over_rows
 from plmstruct.fitting.reml import Fit
-from plmstruct.fitting.sample import sum_over_rows
 from plmstruct.inference.model import Model, Slope
 from plmstruct.inference.targets import Targets
+from plmstruct.terms.base import Term
 
 _SPAN = 0.1  # on each side of a row's value, in an average effect; in interquartile ranges
 
-Groups = Sequence[tuple[Any, Mask]]
+Groups = Sequence[tuple[Any, Mask]]  # each group's name and rows
 
 
 def slope_targets(fit: Fit, slopes: Sequence[Slope]) -> Targets:
-    places, functionals = {column: j for j, column in enumerate(fit.fixed)}, np.zeros((len(slopes), len(fit.columns)))
-    for row, slope in zip(functionals, slopes):
-        row[places[slope.column]] = slope.scale
+    places = {column: j for j, column in enumerate(fit.fixed)}
+    functionals = np.zeros((len(slopes), len(fit.columns)))
+    for functional, slope in zip(functionals, slopes):
+        functional[places[slope.column]] = slope.scale
     targets = Targets.linear([slope.label for slope in slopes], [slope.variable for slope in slopes], functionals, fit)
     return replace(targets, straight=True)
 
 
+def jumps_of(fit: Fit) -> list[Term]:
+    return sorted((term for term in fit.terms if term.section == "jumps"), key=astuple)
+
+
 def jump_targets(fit: Fit) -> Targets:
-    """The height of each step, and of each mass point above its curve. The labels are the terms' keys."""
-    keys = sorted((key for key in fit.terms if key.kind in ("step", "point")), key=lambda key: key[1:])
-    functionals = fit.sample.unit * np.eye(len(fit.columns))[[fit.spans[key].start for key in keys]]
-    return Targets.linear(keys, [key.variables[0] for key in keys], functionals, fit)
+    """The height of each step, and of each mass point above its curve."""
+    jumps = jumps_of(fit)
+    functionals = fit.sample.unit * np.eye(len(fit.columns))[[fit.spans[term].start for term in jumps]]
+    return Targets.linear([term.label(fit) for term in jumps], [term.variables[0] for term in jumps], functionals, fit)
 
 
-def columns_except(model: Model, v: int, kinds: Collection[str]) -> Ints:
-    """The positions of the variable's columns, without those of these kinds of term."""
-    own, fit = model.own_columns(v), model.fit
-    skipped = [j for key, span in fit.spans.items() if key.kind in kinds for j in range(span.start, span.stop)]
-    return own[~np.isin(own, skipped)]
+def _own_columns_except(model: Model, v: int, is_skipped: Callable[[Term], bool]) -> Ints:
+    is_kept = np.ones(len(model.fit.columns), dtype=bool)
+    for term in filter(is_skipped, model.fit.terms):
+        is_kept[model.fit.spans[term]] = False
+    own = model.own_columns(v)
+    return own[is_kept[own]]
+
+
+def smooth_columns(model: Model, v: int) -> Ints:
+    """The positions of those of the variable's columns that have a derivative."""
+    return _own_columns_except(model, v, lambda term: not term.is_smooth)
+
+
+def curve_columns(model: Model, v: int) -> Ints:
+    """Likewise of those that its curve shows."""
+    return _own_columns_except(model, v, lambda term: term.has_own_panel)
 
 
 def neighbours(margin: Margin, x: Floats, reach: float) -> tuple[Floats, Floats]:
     """The ends of a difference: ``reach`` to either side, and on to a value that the variable can take."""
     x = x.clip(margin.low, margin.high)
-    if (support := margin.support) is not None:
-        below = np.searchsorted(support, x - reach, "right") - 1
-        above = np.searchsorted(support, x + reach)
-        return support.take(below, mode="clip"), support.take(above, mode="clip")
+    if margin.support is not None:
+        below = np.searchsorted(margin.support, x - reach, "right") - 1
+        above = np.searchsorted(margin.support, x + reach)
+        return margin.support.take(below, mode="clip"), margin.support.take(above, mode="clip")
     if margin.lattice:
         reach = np.ceil(reach / margin.lattice) * margin.lattice
-    return (x - reach).clip(margin.low), (x + reach).clip(None, margin.high)
+    return (x - reach).clip(min=margin.low), (x + reach).clip(max=margin.high)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Contrast:
     """For each row, the change in the mean response as a variable goes from ``low`` to ``high``, over ``length``."""
 
     variable: int
-    columns: Ints  # those that change
+    columns: Ints  # the positions of those that change
     low: Floats
     high: Floats
     length: Floats
     rows: Mask  # over which it is averaged
 
     def targets(self, model: Model, labels: list, shares: Floats, on_link: bool = False) -> Targets:
-        """Its means under ``shares``, targets by rows, each of which sums to one."""
-        fit, family, basis, n = model.fit, model.family, model.basis, model.design.n
-        columns, linear = as_array(fit.columns)[self.columns], family.is_linear or on_link
-        coefficients, changes = fit.sample.unit * fit.coefficients[self.columns], np.empty(n)
-        predictor, shifts = None if linear else model.predictor, np.empty(0 if linear else n)
+        """Its means under ``shares``, targets by rows, each of which sums to one.
 
-        def total(rows: slice) -> Floats:
-            low, high = (
-                basis.evaluate(model.mover.moved(self.variable, rows, x[rows]), columns) for x in (self.low, self.high)
-            )
+        Under a link a row's change is mean(p + b'(x_high - x)) - mean(p + b'(x_low - x)), with p its linear predictor.
+        That has derivatives both in the coefficients b and in p.
+        """
+        fit = model.fit
+        likelihood = model.likelihood
+        n = model.design.n
+        predictor = None if likelihood.has_identity_link or on_link else fit.predictor
+        columns = as_array(fit.columns)[self.columns]
+        coefficients = fit.sample.unit * fit.coefficients[self.columns]
+        changes = np.empty(n)
+        by_predictor = np.empty(n)
+
+        def by_coefficients(rows: slice) -> Floats:
+            """It fills in ``changes`` and ``by_predictor`` too."""
+            low = model.basis.evaluate(model.mover.moved(self.variable, rows, self.low[rows]), columns)
+            high = model.basis.evaluate(model.mover.moved(self.variable, rows, self.high[rows]), columns)
             if predictor is None:
-                high -= low
-                changes[rows] = coefficients @ high
+                derivatives = high - low
+                changes[rows] = coefficients @ derivatives
             else:
-                seen = basis.evaluate(model.design.values, columns, rows)
-                below, above = (predictor[rows] + coefficients @ (side - seen) for side in (low, high))
-                changes[rows] = family.mean(above) - family.mean(below)
-                below, above = family.slope(below), family.slope(above)
-                high, shifts[rows] = (high - seen) * above - (low - seen) * below, above - below
-            return (shares[:, rows] / self.length[rows]) @ high.T
+                seen = model.basis.evaluate(model.design.values, columns, rows)
+                at_low = predictor[rows] + coefficients @ (low - seen)
+                at_high = predictor[rows] + coefficients @ (high - seen)
+                slope_low = likelihood.slope(at_low)
+                slope_high = likelihood.slope(at_high)
+                changes[rows] = likelihood.mean(at_high) - likelihood.mean(at_low)
+                by_predictor[rows] = slope_high - slope_low
+                derivatives = (high - seen) * slope_high - (low - seen) * slope_low
+            return (shares[:, rows] / self.length[rows]) @ derivatives.T
 
         functionals = np.zeros((len(labels), len(fit.columns)))
-        functionals[:, self.columns] = fit.sample.unit * sum_over_rows(n, len(columns), total)
-        changes /= self.length
-        values, diffuse = shares @ changes, None if linear else shares * (shifts / self.length / fit.sample.roots)
-        owners = np.full(len(labels), self.variable)
-        return Targets(labels, owners, values, functionals, diffuse, None, shares * (changes - values[:, None]))
+        functionals[:, self.columns] = fit.sample.unit * sum_over_rows(n, len(columns), by_coefficients)
+        effects = changes / self.length
+        values = shares @ effects
+        return Targets(
+            labels=labels,
+            owners=np.full(len(labels), self.variable),
+            values=values,
+            functionals=functionals,
+            by_predictor=None if predictor is None else shares * (by_predictor / self.length / fit.sample.roots),
+            sampling=shares * (effects - values[:, None]),
+        )
 
 
 def level_contrast(model: Model, v: int, level: float, rows: Mask) -> Contrast:
     """From the reference to this level. A dummy that is a number counts for each unit, as its slope would."""
-    margin, basis, n = model.basis.margins[v], model.basis, model.design.n
-    own, ends = model.own_columns(v), np.array([margin.low, level])
+    basis = model.basis
+    reference = basis.margins[v].low
+    own = model.own_columns(v)
     if basis.has_levels(v):  # most of its columns belong to the other levels
-        own = own[basis.changes(as_array(model.fit.columns)[own], v, ends)]
-    length = 1.0 if basis.is_factor[v] else level - margin.low or 1.0
-    low, high, lengths = (np.broadcast_to(x, n) for x in (*ends, length))
-    return Contrast(v, own, low, high, lengths, rows)
+        own = own[basis.changes(as_array(model.fit.columns)[own], v, np.array([reference, level]))]
+    length = 1.0 if basis.is_factor[v] else level - reference or 1.0
+    low, high, lengths = (np.broadcast_to(x, model.design.n) for x in (reference, level, length))
+    return Contrast(variable=v, columns=own, low=low, high=high, length=lengths, rows=rows)
 
 
 def contrasts(model: Model, v: int) -> Iterator[Contrast]:
     """One for each of the variable's labels. Steps count; a value with a level of its own has no slope."""
-    margin, x = model.basis.margins[v], model.design.values[v]
+    basis = model.basis
+    margin = basis.margins[v]
+    x = model.design.values[v]
     rows = np.ones(len(x), dtype=bool) if v in model.verdict.whole else ~margin.is_far(x)
-    if not model.basis.can_curve(v):
-        for level in margin.repeated[1:] if model.basis.is_factor[v] else [margin.high]:
+    if not basis.can_curve(v):
+        for level in margin.repeated[1:] if basis.is_factor[v] else [margin.high]:
             yield level_contrast(model, v, level, rows)
         return
-    points = [key.at for key in model.fit.terms if key == Key("point", (v,), key.at)]
+    points = [at for term in jumps_of(model.fit) if v in term.variables for at in term.own_levels(basis)]
+    columns = _own_columns_except(model, v, lambda term: term.is_level)
     low, high = neighbours(margin, x, _SPAN * margin.spread)
-    yield Contrast(v, columns_except(model, v, ("point", "heaps")), low, high, high - low, rows & ~np.isin(x, points))
+    yield Contrast(variable=v, columns=columns, low=low, high=high, length=high - low, rows=rows & ~np.isin(x, points))
 
 
 def stack(parts: Sequence[Targets]) -> Targets:
-    def joined(name: str) -> Any:
-        return None if getattr(parts[0], name) is None else np.concatenate([getattr(part, name) for part in parts])
-
-    arrays = {name: joined(name) for name in vars(parts[0]) if name not in ("labels", "straight")}
+    """Several sets of targets of one kind, as one."""
+    names = [name for name, value in vars(parts[0]).items() if isinstance(value, np.ndarray)]
+    arrays: dict[str, Any] = {name: np.concatenate([getattr(part, name) for part in parts]) for name in names}
     return replace(parts[0], labels=[label for part in parts for label in part.labels], **arrays)
+
+
+def normalised(weights: Floats) -> Floats:
+    """With each row's sum made one."""
+    return weights / (weights.sum(axis=1, keepdims=True) + TINY)
 
 
 def average_targets(
     model: Model, variables: Sequence[int], groups: Groups | None = None, on_link: bool = False
 ) -> Targets:
     """Each label's average effect, in each of any groups."""
-    design, parts = model.design, []
+    design = model.design
+    parts = []
     for v in variables:
         for label, contrast in zip(design.variables[v].labels, contrasts(model, v)):
+            labels = [(name, label) for name, _ in groups] if groups else [label]
             masks = np.array([contrast.rows & rows for _, rows in groups] if groups else [contrast.rows])
-            shares = masks * (1.0 if design.weights is None else design.weights)
-            shares /= shares.sum(axis=1, keepdims=True) + 1e-300
-            parts.append(
-                contrast.targets(model, [(name, label) for name, _ in groups] if groups else [label], shares, on_link)
-            )
+            parts.append(contrast.targets(model, labels, normalised(masks * design.row_weights), on_link))
     return stack(parts) if parts else slope_targets(model.fit, [])

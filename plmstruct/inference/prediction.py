@@ -3,117 +3,148 @@
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
-from plmstruct.arrays import Floats, Ints, Mask
+from plmstruct.arrays import TINY, Floats, Ints, Mask, sums_of_squares
 from plmstruct.basis.functions import CONSTANT, Basis, as_array, column_of
+from plmstruct.chunks import by_rows
+from plmstruct.discovery.shared_values import shared_part
 from plmstruct.errors import ExtrapolationWarning, warn, warn_if_outside
-from plmstruct.fitting.families import Family
-from plmstruct.fitting.sample import by_rows, predict, sum_over_rows
+from plmstruct.fitting.reml import Fit
 from plmstruct.inference.model import Model
 from plmstruct.kernels.gram import whitener_of
+from plmstruct.likelihoods.base import Likelihood
 
 HELD = "its curve is held at the nearest end"
-_MOST_COLUMNS = 100  # in the distance from the data
-_UNUSUAL = 0.99  # quantile of that distance in the data, beyond which h is held near its fitted range
-_SLACK = 0.1  # of that range
+_UNUSUAL = 0.99  # quantile of the distance in the data, beyond which h is held near its fitted range
+_OVERSHOOT = 0.1  # of that range
 _FAR = 2.0  # times the greatest distance in the data, beyond which a row gets a warning
 
 
 @dataclass(frozen=True)
-class Support:
+class Distance:
     """A row's distance from the data: its leverage in a regression on each variable's smoothest functions."""
 
+    basis: Basis
     columns: Ints
     whitener: Floats
 
     @classmethod
-    def of(cls, model: Model) -> "Support":
-        basis, nonlinear, columns = model.basis, model.verdict.nonlinear, [CONSTANT]
-        for v in (v for v in model.verdict.order if basis.can_curve(v)):
+    def of(cls, model: Model) -> "Distance":
+        basis = model.basis
+        columns = [CONSTANT]
+        for v in filter(basis.can_curve, model.verdict.order):
             columns += basis.lines(v)
-            columns += [column_of(f) for degree in (2, 3) for f in basis.of_degree(v, degree) if v in nonlinear]
-        columns += [c for key, term in model.fit.terms.items() if key.kind == "product" for c in term.columns[:1]]
-        numbers, values = as_array(columns[:_MOST_COLUMNS]), model.design.values
+            if v in model.verdict.nonlinear:
+                columns += [column_of(bend) for degree in (2, 3) for bend in basis.of_degree(v, degree)]
+        columns += [block.columns[0] for block in model.fit.blocks if len(block.term.curved_variables) > 1]
+        gram = basis.gram(model.design.values, columns)
+        return cls(basis, as_array(columns), whitener_of(gram, 1e-9 * gram.diagonal()))
 
-        def products(rows: slice) -> Floats:
-            matrix = basis.evaluate(values, numbers, rows)
-            return matrix @ matrix.T
+    def __call__(self, values: Floats) -> Floats:
+        def leverage(rows: slice) -> Floats:
+            return sums_of_squares((self.whitener @ self.basis.evaluate(values, self.columns, rows)).T)
 
-        gram = sum_over_rows(model.design.n, len(numbers), products)
-        return cls(numbers, whitener_of(gram, 1e-9 * gram.diagonal()))
-
-    def distances(self, basis: Basis, values: Floats) -> Floats:
-        def squares(rows: slice) -> Floats:
-            return np.square(self.whitener @ basis.evaluate(values, self.columns, rows)).sum(axis=0)
-
-        return by_rows((), values.shape[1], len(self.columns), squares)
+        return by_rows((), values.shape[1], len(self.columns), leverage)
 
 
-@dataclass(frozen=True)
+def _group_levels(fit: Fit, v: int) -> pd.Series:
+    """By the values of a variable that marks groups, the best linear predictor of their shared error.
+
+    That is a group's mean residual times m / (m + (1 - r) / r), for m rows with the correlation r (Henderson 1975).
+    """
+    sample = fit.sample
+    values, groups = np.unique(sample.design.values[v], return_inverse=True)
+    correlation = np.clip(shared_part(fit.residual, groups)[0], TINY, 1)
+    prior_weight = sample.mean_weight * (1 - correlation) / correlation
+    sums = np.bincount(groups, fit.residual * sample.roots)
+    return pd.Series(sample.unit * sums / (np.bincount(groups, sample.roots**2) + prior_weight), values)
+
+
+@dataclass(frozen=True, kw_only=True)
 class Predictor:
     basis: Basis
-    family: Family
+    likelihood: Likelihood
     names: list[str]
     nonlinear: list[int]
     columns: Ints
     coefficients: Floats  # on the scale of the link
-    in_h: Mask
+    in_h: Mask  # of the columns
     level: float
+    group_levels: dict[int, pd.Series]  # of any variable whose values mark groups
     h_range: tuple[float, float]
-    support: Support
-    unusual: float
-    far: float
+    distance: Distance
+    unusual: float  # the distance beyond which h is held in its range
+    far: float  # and that beyond which the user is warned
 
     @classmethod
-    def of(cls, model: Model, instrumented: float | None = None) -> "Predictor":
-        """``instrumented`` is the slope of a treatment that is outside the fit."""
-        fit, design, basis, nonlinear = model.fit, model.design, model.basis, sorted(model.verdict.nonlinear)
-        columns, coefficients = as_array(fit.columns), fit.sample.unit * fit.coefficients
-        in_h = basis.holds(columns, nonlinear)
-        h = predict(basis, design.values, columns[in_h], coefficients[in_h])
+    def of(cls, model: Model, instrumented_slope: float | None = None) -> "Predictor":
+        fit = model.fit
+        design = model.design
+        basis = model.basis
+        nonlinear = sorted(model.verdict.nonlinear)
+        columns = as_array(fit.columns)
+        coefficients = fit.sample.unit * fit.coefficients
         level = fit.sample.centre
-        if design.absorb:  # they are left out, as deviations around a weighted mean of zero
-            rest = model.predictor - h - predict(basis, design.values, columns[~in_h], coefficients[~in_h])
-            level = _mean_level(model, rest - (0 if design.offset is None else design.offset))
-        if instrumented is not None and (v := model.verdict.options.treatment) is not None:
-            centre, scale = (0, 1) if basis.is_factor[v] else (basis.margins[v].centre, basis.margins[v].scale)
-            columns, in_h = np.vstack([columns, as_array(basis.lines(v, whole=True))]), np.append(in_h, False)
-            coefficients, level = np.append(coefficients, instrumented * scale), level + instrumented * centre
-        support, slack = Support.of(model), _SLACK * np.ptp(h)
-        unusual, farthest = np.quantile(support.distances(basis, design.values), [_UNUSUAL, 1])
-        h_range = h.min() - slack, h.max() + slack
-        parts = columns, coefficients, in_h, level, h_range, support, unusual, _FAR * farthest
-        return cls(basis, model.family, design.names, nonlinear, *parts)
+        if design.absorb:
+            effects = fit.predictor - design.offsets - basis.combine(design.values, columns, coefficients)
+            level = model.likelihood.common_level(fit, effects)
+        if instrumented_slope is not None and model.treatment is not None:  # its line is outside the fit
+            v = model.treatment
+            margin = basis.margins[v]
+            centre, scale = (0, 1) if basis.is_factor[v] else (margin.centre, margin.scale)
+            columns = np.vstack([columns, as_array(basis.lines(v, whole=True))])
+            coefficients = np.append(coefficients, instrumented_slope * scale)
+            level += instrumented_slope * centre
+
+        in_h = basis.holds(columns, nonlinear)
+        h = basis.combine(design.values, columns[in_h], coefficients[in_h])
+        overshoot = _OVERSHOOT * np.ptp(h)
+        distance = Distance.of(model)
+        unusual, farthest = np.quantile(distance(design.values), [_UNUSUAL, 1])
+        marker = model.verdict.marker
+        return cls(
+            basis=basis,
+            likelihood=model.likelihood,
+            names=design.names,
+            nonlinear=nonlinear,
+            columns=columns,
+            coefficients=coefficients,
+            in_h=in_h,
+            level=level,
+            group_levels={} if marker is None else {marker: _group_levels(fit, marker)},
+            h_range=(h.min() - overshoot, h.max() + overshoot),
+            distance=distance,
+            unusual=unusual,
+            far=_FAR * farthest,
+        )
 
     def link(self, values: Floats, quiet: bool = False) -> Floats:
         """At complete ``values``, variables by rows, with no offset and no absorbed effects."""
-        held = values.copy()
-        for v, margin in enumerate(self.basis.margins[: len(values)]):
-            held[v] = margin.held(values[v])
-            if v in self.nonlinear and not quiet:
-                warn_if_outside(values[v][held[v] != values[v]], (margin.low, margin.high), self.names[v], HELD)
-        h = predict(self.basis, held, self.columns[self.in_h], self.coefficients[self.in_h])
-        distances = self.support.distances(self.basis, held)
-        tame = np.where(distances > self.unusual, h.clip(*self.h_range), h)
-        inside = (held == values)[self.nonlinear].all(axis=0)  # the others have had their warning
-        if not quiet and (count := np.count_nonzero(((distances > self.far) | (tame != h)) & inside)):
-            warn(
-                f"Extrapolation: {count:,} row(s) combine values that are far from the joint data; "
-                "the model says little there.",
-                ExtrapolationWarning,
-            )
-        return self.level + tame + predict(self.basis, values, self.columns[~self.in_h], self.coefficients[~self.in_h])
+        margins = self.basis.margins
+        held = np.array([margin.held(x) for margin, x in zip(margins, values)])
+        h = self.basis.combine(held, self.columns[self.in_h], self.coefficients[self.in_h])
+        distances = self.distance(held)
+        bounded = np.where(distances > self.unusual, h.clip(*self.h_range), h)
+        if not quiet:
+            is_outside = held != values
+            for v in self.nonlinear:
+                warn_if_outside(values[v][is_outside[v]], (margins[v].low, margins[v].high), self.names[v], HELD)
+            is_far = ((distances > self.far) | (bounded != h)) & ~is_outside[self.nonlinear].any(axis=0)
+            if is_far.any():
+                warn(
+                    f"Extrapolation: {is_far.sum():,} row(s) combine values that are far from the joint data; "
+                    "the model says little there.",
+                    ExtrapolationWarning,
+                )
+        linear = self.basis.combine(values, self.columns[~self.in_h], self.coefficients[~self.in_h])
+        for v, levels in self.group_levels.items():
+            linear += levels.reindex(values[v], fill_value=0).to_numpy()
+        return self.level + bounded + linear
 
     def __call__(self, values: Floats, offset: Floats | float = 0.0, quiet: bool = False) -> Floats:
         """The mean response; NaN where a value is missing."""
-        complete, out = ~np.isnan(values).any(axis=0), np.full(values.shape[1], np.nan)
-        out[complete] = self.link(values if complete.all() else values.compress(complete, axis=1), quiet)
-        return self.family.mean(out + offset)
-
-
-def _mean_level(model: Model, effects: Floats) -> float:
-    """The constant that, in place of the absorbed effects, leaves the mean response as it is under a log link."""
-    if model.family.name != "poisson":
-        return float(np.average(effects, weights=model.design.weights))
-    means = [np.average(np.exp(x), weights=model.design.weights) for x in (model.predictor, model.predictor - effects)]
-    return float(np.log(means[0] / means[1]))
+        complete = ~np.isnan(values).any(axis=0)
+        link = np.full(values.shape[1], np.nan)
+        link[complete] = self.link(values if complete.all() else values.compress(complete, axis=1), quiet)
+        return self.likelihood.mean(link + offset)

@@ -9,10 +9,9 @@ import math
 from collections.abc import Mapping, Sequence
 
 from plmstruct.basis.functions import Basis, Column, column_of
-from plmstruct.basis.terms import curve, term_of
 from plmstruct.data.design import Design
-from plmstruct.fitting.dependence import repeats
-from plmstruct.fitting.resolution import LEAST_CURVE
+from plmstruct.fitting.reml import Fit
+from plmstruct.terms.curve import curve_block
 
 _CURVES_VARIANCE = 0.3  # of all the variables' first bends together
 _PAIRS_VARIANCE = 0.4  # of all the pairs together
@@ -39,8 +38,8 @@ def _curves(basis: Basis, units: Mapping[int, float], rows: int) -> Variances:
     """Of p variables, a column of degree d has the variance 0.3 (d / 2)^-2.5 / p."""
     variances = {}
     for v in filter(basis.can_curve, units):
-        term = term_of(basis, curve(v), LEAST_CURVE)
-        sizes = dict(zip(term.columns, term.priors[0].tolist()))
+        block = curve_block(basis, v)
+        sizes = dict(zip(block.columns, block.priors[0].tolist()))
         sizes[column_of(basis.square(v))] = _SQUARE
         sizes |= {column_of(basis.indicator(v, x, x)): _SQUARE for x in basis.margins[v].mass_points}
         for column, size in sizes.items():
@@ -52,20 +51,17 @@ def _factors_of_products(basis: Basis, v: int) -> list[tuple[int, float]]:
     """The variable's functions in a pair, each with its share of the rows."""
     if basis.has_levels(v):
         return list(zip(basis.of_degree(v, 1), basis.margins[v].shares.tolist()))
-    return [(basis.tame_line(v) if basis.has_light_tails(v) else basis.of_degree(v, 1)[0], 1.0)]
+    return [(basis.damped_line(v) if basis.has_light_tails(v) else basis.of_degree(v, 1)[0], 1.0)]
 
 
 def _pairs(basis: Basis, units: Mapping[int, float], rows: int) -> Variances:
     """Of p variables, each pair has the variance 0.4 / (p choose 2)."""
     variance = _PAIRS_VARIANCE / max(math.comb(len(units), 2), 1)
-    factors = {
-        v: [
-            (function, share)
-            for function, share in _factors_of_products(basis, v)
-            if _shrunk(variance, rows, rows, share) > 0
-        ]
-        for v in sorted(units)
-    }
+    factors = {}
+    for v in sorted(units):
+        # A function that is too rare to count beside any other is left out here, since there may be very many pairs.
+        every = _factors_of_products(basis, v)
+        factors[v] = [(function, share) for function, share in every if _shrunk(variance, rows, rows, share) > 0]
     variances = {}
     for a, b in itertools.combinations([v for v in factors if factors[v]], 2):
         for (first, share_a), (second, share_b) in itertools.product(factors[a], factors[b]):
@@ -79,19 +75,19 @@ def _lines(design: Design, basis: Basis, omitted: Sequence[int]) -> Variances:
     That is nearly least squares up to half as many columns as rows. It fades to nothing at one and a half times as
     many, where selection alone remains.
     """
-    rows = design.n - sum(int(codes.max()) for codes in design.absorb)
+    rows = design.free_rows
     columns = sum(len(variable.labels) for variable in design.variables)
     signal = min((_CROWDING * rows / columns) ** _CROWDING_POWER, rows**2)
     variance = (signal - _NEGLIGIBLE_SIGNAL) / rows
     return {column: variance for v in omitted for column in basis.lines(v, whole=True)}
 
 
-def standing_controls(
-    design: Design, basis: Basis, variables: Sequence[int], omitted: Sequence[int]
-) -> dict[str, Variances]:
-    """The columns of each kind. The lines of ``variables`` are in the model, and those of ``omitted`` ones are not."""
-    omitted = [v for v in omitted if basis.margins[v].distinct > 1]
-    units = {v: design.n / repeats(design, design.values[v]) for v in (*variables, *omitted)}
+def standing_controls(fit: Fit, variables: Sequence[int], omitted: Sequence[int]) -> dict[str, Variances]:
+    """The columns of each kind. The lines of ``variables`` are in the fit, and those of ``omitted`` ones are not."""
+    design = fit.sample.design
+    basis = fit.sample.basis
+    omitted = list(filter(basis.varies, omitted))
+    units = {v: design.n / fit.dependence.rows_per_value(design.values[v]) for v in (*variables, *omitted)}
     kinds = {
         "lines": _lines(design, basis, omitted) if omitted else {},
         "curves": _curves(basis, units, design.n),

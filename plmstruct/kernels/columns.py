@@ -5,7 +5,7 @@ The kernels share these arguments:
 - ``values``: variables by rows.
 - ``shapes``: a row for each variable and then each index, laid out by the constants below.
 - ``loadings``: indices by variables.
-- ``functions``: a row (kind, variable, a, b, shift, scale) for each basis function, which is (raw - shift) * scale.
+- ``functions``: a row (form, variable, a, b, shift, scale) for each basis function, which is (raw - shift) * scale.
   Function 0 is the constant.
 - ``tables``: functions of the warped value, on an even grid over [0, 1].
 - ``columns``: columns by five function numbers, padded with zeros.
@@ -14,13 +14,17 @@ The kernels share these arguments:
 import numpy as np
 
 from plmstruct.arrays import Floats, Ints
+from plmstruct.kernels.calendar import LENGTHS, fill_levels
 from plmstruct.kernels.jit import kernel
 
-LINE, SQUARE, TABLE, WAVE, LOG, VALUE, INTERVAL = range(7)  # the kinds before VALUE are zero at far values
-CENTRE, UNIT, FAR, STRAIGHT, OFFSET, GAIN, ORIGIN, KNOTS = 2, 3, 4, 8, 9, 10, 11, 12
+LINE, SQUARE, TABLE, WAVE, LOG, BUMP, CYCLE, VALUE, INTERVAL = range(9)  # those before VALUE are zero at far values
+CENTRE, UNIT, FAR = range(3)  # a value is standardised as (x - CENTRE) * UNIT; FAR starts two intervals of far values
+STRAIGHT, OFFSET, GAIN, ORIGIN, KNOTS = range(6, 11)  # of the warp
 KNOT_COUNT = 8
-SHAPE_SIZE = KNOTS + 2 * KNOT_COUNT
+WIDTHS = KNOTS + KNOT_COUNT
+SHAPE_SIZE = WIDTHS + KNOT_COUNT
 _TILE = 512
+_BUMP_REACH = 12.0  # beyond it a bump is under 1e-5, and exp is slow
 
 
 @kernel
@@ -34,7 +38,7 @@ def warp(z: Floats, shape: Floats, out: Floats) -> None:
     for i in range(len(z) if shape[ORIGIN] else 0):
         out[i] = np.log(max(1 - z[i] / shape[ORIGIN], 1e-12))
     for j in range(KNOT_COUNT):
-        knot, width = shape[KNOTS + j], shape[KNOTS + KNOT_COUNT + j]
+        knot, width = shape[KNOTS + j], shape[WIDTHS + j]
         for i in range(len(z)):
             gap = z[i] - knot
             out[i] += gap / np.sqrt(gap * gap + width * width)
@@ -66,6 +70,29 @@ def _in_use(functions: Floats, columns: Ints) -> tuple[Ints, Ints]:
 
 
 @kernel
+def _fill_variable(values: Floats, loadings: Floats, v: int, start: int, x: Floats) -> None:
+    """``x`` receives the variable, or the index, of this number from the row ``start`` on."""
+    for i in range(len(x)):
+        x[i] = 0.0
+    for j in range(len(values)) if v >= len(values) else range(v, v + 1):
+        weight = loadings[v - len(values), j] if v >= len(values) else 1.0
+        source = values[j, start:]
+        if weight != 0.0:
+            for i in range(len(x)):
+                x[i] += weight * source[i]
+
+
+@kernel
+def _harmonic(length: int, signed: float) -> Floats:
+    """At each level of a cycle: the cosine of this harmonic or, if it is negative, the sine."""
+    out = np.empty(length)
+    for level in range(length):
+        angle = 2 * np.pi * signed * level / length
+        out[level] = np.cos(angle) if signed > 0 else np.sin(angle)
+    return out
+
+
+@kernel
 def _fill_functions(
     values: Floats,
     start: int,
@@ -77,28 +104,33 @@ def _fill_functions(
     used: Ints,
     out: Floats,
 ) -> None:
-    x, z, near, position = np.empty(count), np.empty(count), np.empty(count), np.empty(count)
-    cell = np.empty(count, np.uint32)
-    current, warped, last = -1, False, tables.shape[1] - 1.000001
+    """Row k of ``out`` receives the function ``used[k]`` on ``count`` rows. Those of one variable share its values."""
+    x = np.empty(count)
+    z = np.empty(count)  # standardised
+    near = np.empty(count)  # 0 at a far value, and else 1
+    cell = np.empty(count, np.uint32)  # of the tables' grid
+    position = np.empty(count)  # within that cell
+    levels = np.empty(count, np.int64)  # in the calendar's ``cycle``
+    cycle = -1
+    last = tables.shape[1] - 1.000001
+    current = -1
+    warped = False
     for k in range(len(used)):
-        function, row = functions[used[k]], out[k]
-        kind, v, a, b, shift, scale = function[0], int(function[1]), function[2], function[3], function[4], function[5]
+        form, variable, a, b, shift, scale = functions[used[k]]
+        v = int(variable)
         shape = shapes[v]
+        row = out[k]
         if v != current:
-            current, warped = v, False
-            for i in range(count):
-                x[i] = 0.0
-            for j in range(0 if v >= len(values) else v, len(values) if v >= len(values) else v + 1):
-                weight, source = loadings[v - len(values), j] if v >= len(values) else 1.0, values[j, start:]
-                if weight != 0.0:
-                    for i in range(count):
-                        x[i] += weight * source[i]
-            first, second, third, fourth = shape[FAR], shape[FAR + 1], shape[FAR + 2], shape[FAR + 3]
-            centre, unit = shape[CENTRE], shape[UNIT]
+            current = v
+            warped = False
+            cycle = -1
+            _fill_variable(values, loadings, v, start, x)
+            first, second, third, fourth = shape[FAR:STRAIGHT]
+            centre, unit = shape[CENTRE:FAR]
             for i in range(count):
                 z[i] = (x[i] - centre) * unit
                 near[i] = 0.0 if ((x[i] >= first) & (x[i] <= second)) | ((x[i] >= third) & (x[i] <= fourth)) else 1.0
-        if kind == TABLE:
+        if form == TABLE:
             if not warped:
                 warp(z, shape, position)
                 for i in range(count):
@@ -110,19 +142,30 @@ def _fill_functions(
             for i in range(count):
                 left = table[cell[i]]
                 row[i] = (left + position[i] * (table[cell[i] + np.uint32(1)] - left) - shift) * scale * near[i]
-        elif kind == INTERVAL:
+        elif form == INTERVAL:
             for i in range(count):
                 row[i] = ((1.0 if (x[i] >= a) & (x[i] <= b) else 0.0) - shift) * scale
-        elif kind == LOG:
+        elif form == LOG:
             for i in range(count):
                 row[i] = np.log(max(1 - z[i] / a, b)) * near[i]
-        elif kind == WAVE:
+        elif form == BUMP:
+            for i in range(count):
+                distance = ((z[i] - a) / b) ** 2 / 2
+                row[i] = np.exp(-distance) * scale * near[i] if distance < _BUMP_REACH else 0.0
+        elif form == CYCLE:
+            if cycle != int(a):
+                cycle = int(a)
+                fill_levels(x, cycle, levels)
+            by_level = _harmonic(LENGTHS[cycle], b)
+            for i in range(count):
+                row[i] = by_level[levels[i]] * near[i]
+        elif form == WAVE:
             for i in range(count):
                 row[i] = np.cos(a * z[i] + b) * near[i]
         else:
             for i in range(count):
-                raw = z[i] * z[i] if kind == SQUARE else z[i]
-                row[i] = (raw - shift) * scale * (1.0 if kind == VALUE else near[i])
+                raw = z[i] * z[i] if form == SQUARE else z[i]
+                row[i] = (raw - shift) * scale * (1.0 if form == VALUE else near[i])
 
 
 @kernel

@@ -5,6 +5,8 @@ import numpy as np
 from plmstruct.arrays import Floats, Ints
 from plmstruct.kernels.jit import kernel
 
+FINEST_GRID = 1024
+
 
 @kernel
 def add_level_sums(matrix: Floats, codes: Ints, weights: Floats, sums: Floats) -> None:
@@ -62,3 +64,36 @@ def jackknife_residuals(basis: Floats, bounds: Ints, residual: Floats) -> None:
                 size += left[i] * left[i]
             for i in rows:
                 direction[i] = left[i] + size / previous * direction[i]
+
+
+@kernel
+def cell_statistics(first: Ints, second: Ints, residuals: Floats, out: Floats) -> None:
+    """How alike the residuals are within the cells of nested grids, each with a quarter of the cells of the one before.
+
+    A row's cell in the finest, of FINEST_GRID cells, is ``first + second``. ``out`` is residuals by grids. It receives
+    the z statistic of the sum over cells of ((sum e)^2 - sum e^2) / rows, whose mean is zero for independent rows.
+    """
+    sums = np.empty((4, FINEST_GRID))  # of the powers 0, 1, 2 and 4
+    for k in range(len(residuals)):
+        for power in range(4):
+            for cell in range(FINEST_GRID):
+                sums[power, cell] = 0.0
+        for i in range(len(first)):
+            cell = first[i] + second[i]
+            square = residuals[k, i] ** 2
+            sums[0, cell] += 1
+            sums[1, cell] += residuals[k, i]
+            sums[2, cell] += square
+            sums[3, cell] += square * square
+        size = FINEST_GRID
+        for grid in range(out.shape[1]):
+            statistic = variance = 0.0
+            for cell in range(size):
+                weight = 1 / max(sums[0, cell], 1.0)
+                statistic += (sums[1, cell] ** 2 - sums[2, cell]) * weight
+                variance += 2 * (sums[2, cell] ** 2 - sums[3, cell]) * weight**2
+            out[k, grid] = statistic / np.sqrt(abs(variance) + 1e-300)
+            size //= 4
+            for own in sums:
+                for cell in range(size):
+                    own[cell] = own[4 * cell] + own[4 * cell + 1] + own[4 * cell + 2] + own[4 * cell + 3]

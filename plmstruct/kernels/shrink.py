@@ -1,50 +1,61 @@
-"""The group penalty's proximal step and optimality condition. Arrays are groups by coordinates."""
+"""The group penalty's proximal step and its condition for a minimum. Matrices are groups by coordinates."""
 
 import numpy as np
 
 from plmstruct.arrays import Floats
 from plmstruct.kernels.jit import kernel
 
-
-@kernel
-def proximal_step(point: Floats, gradient: Floats, metric: Floats, ridge: Floats, lasso: Floats, out: Floats) -> None:
-    """Minimise gradient'(b - point) + sum(metric (b - point)^2) / 2 + ridge |b|^2 + lasso |b| in each group."""
-    for g in range(len(point)):
-        pull, size = out[g], 0.0
-        for k in range(len(pull)):
-            pull[k] = metric[g, k] * point[g, k] - gradient[g, k]
-            size += pull[k] * pull[k]
-        if size <= lasso[g] * lasso[g]:
-            for k in range(len(pull)):
-                pull[k] = 0.0
-            continue
-        # The solution's norm solves one equation, on which Newton's method climbs monotonically from zero.
-        norm = 0.0 if lasso[g] else 1.0
-        for _ in range(50 if lasso[g] else 0):
-            value, slope = 0.0, 0.0
-            for k in range(len(pull)):
-                curvature = metric[g, k] + 2 * ridge[g]
-                inverse = 1 / (curvature * norm + lasso[g])
-                value += (pull[k] * inverse) ** 2
-                slope += (pull[k] * inverse) ** 2 * curvature * inverse
-            step = (np.sqrt(value) - 1) * value / slope
-            norm += step
-            if step <= 1e-13 * norm:
-                break
-        for k in range(len(pull)):
-            pull[k] *= norm / ((metric[g, k] + 2 * ridge[g]) * norm + lasso[g])
+_NEWTON_STEPS = 50
+_NEWTON_TOLERANCE = 1e-13
 
 
 @kernel
+def _shrunk_norm(target: Floats, curvatures: Floats, lasso: float) -> float:
+    """The t > 0 at which |target / (curvatures * t + lasso)| = 1, given that |target| > lasso > 0.
+
+    One over the left side is concave in t, so Newton's method on it climbs to the root from zero.
+    """
+    norm = 0.0
+    for _ in range(_NEWTON_STEPS):
+        square = 0.0
+        slope = 0.0
+        for k in range(len(target)):
+            divisor = curvatures[k] * norm + lasso
+            term = (target[k] / divisor) ** 2
+            square += term
+            slope += term * curvatures[k] / divisor
+        step = (np.sqrt(square) - 1) * square / slope
+        norm += step
+        if step <= _NEWTON_TOLERANCE * norm:
+            break
+    return norm
+
+
+def proximal_step(point: Floats, gradient: Floats, curvatures: Floats, ridge: Floats, lasso: Floats) -> Floats:
+    """Minimise gradient'(b - point) + sum(curvatures (b - point)^2) / 2 + ridge |b|^2 + lasso |b| in each group."""
+    targets = curvatures * point - gradient
+    return _shrink(targets, curvatures + 2 * ridge[:, None], lasso, np.linalg.norm(targets, axis=1))
+
+
+@kernel
+def _shrink(targets: Floats, curvatures: Floats, lasso: Floats, target_norms: Floats) -> Floats:
+    """Minimise sum(curvatures b^2) / 2 - target'b + lasso |b| in each group."""
+    shrunk = np.zeros_like(targets)
+    for group in range(len(targets)):
+        if target_norms[group] > lasso[group]:
+            # At the minimum the lasso acts as a ridge of lasso / |b|.
+            extra = (
+                lasso[group] / _shrunk_norm(targets[group], curvatures[group], lasso[group]) if lasso[group] else 0.0
+            )
+            for k in range(targets.shape[1]):
+                shrunk[group, k] = targets[group, k] / (curvatures[group, k] + extra)
+    return shrunk
+
+
 def violation(point: Floats, gradient: Floats, ridge: Floats, lasso: Floats) -> float:
     """The largest distance, over groups, from zero to the objective's subdifferential."""
-    worst = 0.0
-    for g in range(len(point)):
-        norm, distance = 0.0, 0.0
-        for k in range(point.shape[1]):
-            norm += point[g, k] ** 2
-        pull = 2 * ridge[g] + lasso[g] / np.sqrt(norm) if norm else 0.0
-        for k in range(point.shape[1]):
-            distance += (gradient[g, k] + pull * point[g, k]) ** 2
-        worst = max(worst, np.sqrt(distance) - (0.0 if norm else lasso[g]))
-    return worst
+    norms = np.linalg.norm(point, axis=1)
+    shrinkage = 2 * ridge + np.divide(lasso, norms, out=np.zeros_like(norms), where=norms > 0)
+    distances = np.linalg.norm(gradient + shrinkage[:, None] * point, axis=1)
+    # At zero, the lasso's subdifferential is a ball of radius ``lasso``.
+    return float(np.max(distances - np.where(norms > 0, 0, lasso)))

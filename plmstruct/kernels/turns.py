@@ -7,43 +7,29 @@ from plmstruct.kernels.jit import kernel
 
 
 @kernel
-def count_turns(x: Floats, order: Ints, y: Floats, tolerance: float, steps: bool, most: int) -> int:
-    """How often ``y`` changes direction as ``x`` grows or, with ``steps``, how often it changes at all.
+def count_turns(x: Floats, order: Ints, ys: Floats, tolerance: float, is_step: Mask, most: Ints) -> Ints:
+    """How often each row of ``ys`` changes direction as ``x`` grows or, where ``is_step``, changes at all.
 
-    ``order`` sorts ``x``. Moves within ``tolerance`` do not count. Returns ``most + 1`` as soon as the count passes
-    ``most``, or ``y`` takes two values at one ``x``.
+    ``order`` sorts ``x``. Differences within ``tolerance`` are ignored. The count is ``most + 1`` for a row that
+    passes its ``most``, or that takes two values at one ``x``.
     """
-    count, direction, start = 0, 0, 0
-    peak = trough = 0.0
-    while start < len(order):
-        low = high = y[order[start]]
-        end = start + 1
-        while end < len(order) and x[order[end]] == x[order[start]]:
-            low, high = min(low, y[order[end]]), max(high, y[order[end]])
-            if high - low > tolerance:
-                return most + 1
-            end += 1
-        peak, trough = (low, low) if start == 0 else (max(peak, low), min(trough, low))
-        move = 1 if low - trough > tolerance else -1 if peak - low > tolerance else 0
-        if move != 0 and (steps or move != direction):
-            count += steps or direction != 0
-            if count > most:
-                return most + 1
-        if move != 0:
-            direction, peak, trough = move, low, low
-        start = end
-    return count
-
-
-@kernel
-def simple_pairs(values: Floats, parents: Ints, orders: Ints, tolerances: Floats, steps: Mask, most: Ints) -> Mask:
-    """Parents by variables: whether ``count_turns`` stays within each variable's ``most``.
-
-    ``values`` is variables by rows, and ``orders`` sorts each of the ``parents``.
-    """
-    simple = np.zeros((len(parents), len(values)), dtype=np.bool_)
-    for j, a in enumerate(parents):
-        for b in range(len(values)):
-            if b != a and most[b] >= 0:
-                simple[j, b] = count_turns(values[a], orders[j], values[b], tolerances[b], steps[b], most[b]) <= most[b]
-    return simple
+    turns = np.zeros(len(ys), dtype=np.int64)
+    for j, y in enumerate(ys):
+        direction = 0
+        first_at_x = order[0]
+        peak = trough = y[first_at_x]  # since the last move
+        for row in order:
+            if x[row] != x[first_at_x]:
+                first_at_x = row
+                peak = max(peak, y[row])
+                trough = min(trough, y[row])
+                move = int(y[row] - trough > tolerance) - int(peak - y[row] > tolerance)
+                if move != 0:
+                    turns[j] += is_step[j] or move == -direction
+                    direction = move
+                    peak = trough = y[row]
+            elif abs(y[row] - y[first_at_x]) > tolerance:
+                turns[j] = most[j] + 1
+            if turns[j] > most[j]:
+                break
+    return turns

@@ -1,67 +1,64 @@
 """The Hessian's map and its penalty path."""
 
+import itertools
 from typing import Any
 
 import numpy as np
 
-from plmstruct.plots.canvas import PALETTE, STYLE, literal, panels, styled
+from plmstruct.plots.canvas import PALETTE, THIN, literal, panels, styled, ticker
 from plmstruct.results.hessian import HessianResults
 
-_LABELLED_PATHS = 14
 
-
-@styled(STYLE)
+@styled()
 def plot_structure(hessian: HessianResults) -> Any:
-    count, norms = len(hessian.names), hessian.norms.to_numpy()
-    side = float(np.clip(1.8 + 0.22 * count, 3.2, 11))
+    count = len(hessian.names)
+    norms = hessian.norms.to_numpy()
+    side = min(2.5 + count / 6, 11)  # inches, up to a page's height
+    font_size = min(9, 500 / count)  # so that each name has a line
     figure, (axes,) = panels(1, (side + 1, side))
     # The scale starts below zero, so that the smallest entry still differs from an empty cell.
     top = norms.max() or 1.0
-    image = axes.imshow(np.ma.masked_equal(norms, 0), cmap="Blues", vmin=-0.35 * top, vmax=top)
-    labels, size = [literal(name, 28, 1) for name in hessian.names], min(9.0, 500 / count)
-    axes.set_xticks(range(count), labels, rotation=90, fontsize=size)
-    axes.set_yticks(range(count), labels, fontsize=size)
+    image = axes.imshow(np.ma.masked_equal(norms, 0), cmap="Blues", vmin=-top / 2, vmax=top)
     for axis in (axes.xaxis, axes.yaxis):
+        axis.set_ticks(range(count), [literal(name, lines=1) for name in hessian.names], fontsize=font_size)
         axis.set_ticks(np.arange(count + 1) - 0.5, minor=True)
-    axes.grid(which="minor", color="0.88", linewidth=0.5)
+    axes.grid(which="minor", color="gainsboro", linewidth=THIN)
     axes.tick_params(which="both", length=0)
-    axes.spines[:].set(visible=True, color="0.6")
-    axes.set_title(
-        "Curves (diagonal) and interactions" if norms.any() else "The Hessian is zero: every variable is linear"
-    )
+    axes.tick_params("x", labelrotation=90)
+    axes.spines[:].set(visible=True, color="darkgrey")
     if norms.any():
-        figure.colorbar(image, ax=axes, shrink=0.7, label="Root mean square, standardised").ax.set_ylim(0, top)
+        axes.set_title("Curves (diagonal) and interactions")
+        figure.colorbar(image, ax=axes, shrink=0.5, label="Root mean square, standardised").ax.set_ylim(0, top)
+    else:
+        axes.set_title("The Hessian is zero: every variable is linear")
     return figure
 
 
-@styled(STYLE)
+@styled()
 def plot_path(hessian: HessianResults) -> Any:
     figure, (axes,) = panels(1, (6.0, 3.6))
     axes.set(xlabel="Penalty, as a share of the least that gives no Hessian", ylabel="Norm of the Hessian's entry")
     path = hessian.path
     if path.empty:
-        axes.text(0.5, 0.5, "Every variable is linear, so there is no path.", ha="center", transform=axes.transAxes)
-        axes.set(xticks=[], yticks=[])
+        axes.set(title="Every variable is linear, so there is no path", xticks=[], yticks=[])
         return figure
-    kept = {
-        f"{a}:{b}"
-        for a in hessian.nonlinear
-        for b in hessian.nonlinear
-        if hessian.norms.to_numpy()[hessian.names.index(a), hessian.names.index(b)]
-    }
-    named = [entry for entry in path.max().sort_values(ascending=False).index if entry in kept][:_LABELLED_PATHS]
+    in_model = {f"{a}:{b}" for (a, b), norm in hessian.norms.stack().items() if norm}
+    largest_first = path.max().sort_values(ascending=False).index
+    # The largest entries of the model are named, for as long as there are lines that can be told apart.
+    looks = itertools.product(("-", "--"), PALETTE)
+    named = dict(zip((entry for entry in largest_first if entry in in_model), looks))
     legend = {}
-    for entry, norms in path[[*named, *path.columns.difference(named)]].items():  # the order of the legend
-        if entry in named:
-            j = named.index(entry)
-            look = {"color": PALETTE[j % len(PALETTE)], "linestyle": "-" if j < len(PALETTE) else "--"}
-            legend[literal(entry)] = axes.plot(norms.dropna(), **look)[0]
-        else:
-            line = axes.plot(norms.dropna(), color="0.4" if entry in kept else "0.78", linewidth=0.8, zorder=1)[0]
-            legend.setdefault("others in the model" if entry in kept else "not in the model", line)
-    if hessian.chosen_share > path.index.min() * 1.001:
-        legend["chosen penalty"] = axes.axvline(hessian.chosen_share, color="0.2", linestyle=":", linewidth=1)
+    for entry, (style, colour) in named.items():
+        (legend[literal(entry)],) = axes.plot(path[entry].dropna(), color=colour, linestyle=style)
+    for entry in path.columns.difference(list(named)):
+        label, colour = ("others in the model", "dimgrey") if entry in in_model else ("not in the model", "silver")
+        (legend[label],) = axes.plot(path[entry].dropna(), color=colour, linewidth=THIN, zorder=1)
+    if not np.isclose(hessian.chosen_share, path.index.min()):  # at the path's end the line would mark nothing
+        legend["chosen penalty"] = axes.axvline(hessian.chosen_share, color="black", linestyle=":", linewidth=1)
     axes.set_xscale("log")
+    axes.xaxis.set(major_formatter=ticker.StrMethodFormatter("{x:g}"), minor_formatter=ticker.NullFormatter())
+    if path.index.min() > 0.01:  # too few powers of ten to read the axis by
+        axes.xaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
     axes.invert_xaxis()
-    axes.legend(list(legend.values()), list(legend), loc="upper left", bbox_to_anchor=(1.01, 1))
+    axes.legend(legend.values(), legend, loc="upper left", bbox_to_anchor=(1, 1))
     return figure

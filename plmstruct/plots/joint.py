@@ -4,12 +4,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from plmstruct.arrays import Floats, Ints
+from plmstruct.arrays import Floats, Ints, Mask
 from plmstruct.basis.functions import as_array
-from plmstruct.basis.terms import Key
-from plmstruct.discovery.index import loadings_of, pivot_of
+from plmstruct.inference.effects import curve_columns
 from plmstruct.inference.model import Model
+from plmstruct.terms.base import Term
+from plmstruct.terms.index import Index
 
+MARKED_ROWS = 500  # in a rug, or as dots on a surface
 _ROWS = 2_000
 _AVERAGED_ROWS = 60  # for the columns that are no product of one function of each variable
 
@@ -17,7 +19,7 @@ _AVERAGED_ROWS = 60  # for the columns that are no product of one function of ea
 def sample_of(model: Model) -> tuple[Ints, Floats]:
     """Some rows, and their weights, which sum to one."""
     rows = model.shuffled_rows[:_ROWS]
-    weights = np.ones(len(rows)) if model.design.weights is None else model.design.weights[rows]
+    weights = model.design.row_weights[rows]
     return rows, weights / weights.sum()
 
 
@@ -25,59 +27,75 @@ def variance(x: Floats, shares: Floats) -> float:
     return float((x - x @ shares) ** 2 @ shares)
 
 
-def term_size(model: Model, key: Key) -> float:
+def term_size(model: Model, term: Term) -> float:
     """The term's variance over the rows. What dropping it would lose is no guide: another may stand in for it."""
-    fit, (rows, shares) = model.fit, sample_of(model)
-    columns = model.basis.evaluate(model.design.values.take(rows, axis=1), as_array(fit.terms[key].columns))
-    return variance(fit.sample.unit * fit.coefficients[fit.spans[key]] @ columns, shares)
+    fit = model.fit
+    rows, shares = sample_of(model)
+    columns = model.basis.evaluate(model.design.values.take(rows, axis=1), as_array(fit.terms[term].columns))
+    return variance(fit.sample.unit * fit.coefficients[fit.spans[term]] @ columns, shares)
+
+
+def _keeping(columns: Ints, kept: Mask) -> Ints:
+    """The columns with only these of their functions, sorted so that the padding stays at the end."""
+    return -np.sort(-columns * kept)
 
 
 class JointEffect:
     """The linear predictor with some variables set, averaged over the others.
 
-    Most columns are a function of the set variables times one of the others, so the average is taken only once.
+    Most columns are *separable*: a function of the set variables times one of the others, whose average is taken only
+    once. The rest hold an index, or a column that is built from the set variables, and are averaged row by row.
+    ``at_rows`` is the effect at the sample rows' own values.
     """
 
     def __init__(self, model: Model, variables: Sequence[int]) -> None:
-        self.model, self.variables, basis = model, list(variables), model.basis
+        self.model = model
+        self.variables = list(variables)
         self.rows, self.shares = sample_of(model)
-        self.own = np.unique(np.concatenate([model.own_columns(v) for v in variables]))
-        self.columns, seen = as_array(model.fit.columns)[self.own], model.design.values.take(self.rows, axis=1)
-        owners, followers = basis.variables_of(self.columns), [w for v in variables for w in model.mover.followers(v)]
-        self.tangled = ((owners >= len(seen)) | np.isin(owners, followers)).any(axis=1)
-        inside = np.isin(owners, variables)
-        # Sorted so that the padding stays at the end.
-        self.parts, others = (-np.sort(-self.columns * side)[~self.tangled] for side in (inside, ~inside))
-        self.means = basis.evaluate(seen, others) @ self.shares
+        seen = model.design.values.take(self.rows, axis=1)
+        self.own = np.unique(np.concatenate([curve_columns(model, v) for v in variables]))
+        self.columns = as_array(model.fit.columns)[self.own]
+
+        owners = model.basis.variables_of(self.columns)
+        followers = [w for v in variables for w in model.mover.followers(v)]
+        is_index = owners >= len(seen)
+        self.separable = ~(is_index | np.isin(owners, followers)).any(axis=1)
+        is_set = np.isin(owners, variables)
+        self.set_parts = _keeping(self.columns, is_set)[self.separable]
+        other_parts = _keeping(self.columns, ~is_set)[self.separable]
+        self.other_means = model.basis.evaluate(seen, other_parts) @ self.shares
+
         at_rows = self._uncentred(seen[self.variables])
         self.centre = at_rows @ self.shares
         self.at_rows = self._heights(at_rows - self.centre[:, None])
 
     def _set(self, row: int, settings: Floats) -> Floats:
         """Copies of a row with the variables set, and with the columns that are built from them."""
-        model, rows = self.model, np.full(settings.shape[1], row)
-        values, moved = model.design.values.take(rows, axis=1), dict[int, int]()
-        for j, (v, x) in enumerate(zip(self.variables, settings)):
+        model = self.model
+        rows = np.full(settings.shape[1], row)
+        values = model.design.values.take(rows, axis=1)
+        moved_by: dict[int, int] = {}  # for each follower so far, the position of its variable among the set ones
+        for j, v in enumerate(self.variables):
             followers = model.mover.followers(v)
-            values[followers] = model.mover.moved(v, rows, x)[followers]
-            for w in moved.keys() & followers:  # built from two of them: move a row that has the other's value already
-                other = model.design.values[self.variables[moved[w]]]
+            values[followers] = model.mover.moved(v, rows, settings[j])[followers]
+            for w in moved_by.keys() & followers:  # built from two of them: move a row that has the other's value
+                other = model.design.values[self.variables[moved_by[w]]]
                 order = np.argsort(other, kind="stable")
-                alike = order.take(np.searchsorted(other[order], settings[moved[w]]), mode="clip")
-                values[w] = model.mover.moved(v, alike, x)[w]
-            moved |= dict.fromkeys(followers, j)
+                alike = order.take(np.searchsorted(other[order], settings[moved_by[w]]), mode="clip")
+                values[w] = model.mover.moved(v, alike, settings[j])[w]
+            moved_by |= dict.fromkeys(followers, j)
         values[self.variables] = settings
         return values
 
     def _uncentred(self, settings: Floats) -> Floats:
-        basis, out = self.model.basis, np.zeros((len(self.own), settings.shape[1]))
-        out[~self.tangled] = basis.evaluate(self._set(0, settings), self.parts) * self.means[:, None]
-        if self.tangled.any():
+        """The averaged columns, by points."""
+        basis = self.model.basis
+        out = np.zeros((len(self.own), settings.shape[1]))
+        out[self.separable] = basis.evaluate(self._set(0, settings), self.set_parts) * self.other_means[:, None]
+        if not self.separable.all():
             shares = self.shares[:_AVERAGED_ROWS] / self.shares[:_AVERAGED_ROWS].sum()
-            out[self.tangled] = sum(
-                share * basis.evaluate(self._set(row, settings), self.columns[self.tangled])
-                for row, share in zip(self.rows, shares)
-            )
+            for row, share in zip(self.rows, shares):
+                out[~self.separable] += share * basis.evaluate(self._set(row, settings), self.columns[~self.separable])
         return out
 
     def _heights(self, centred: Floats) -> Floats:
@@ -94,22 +112,33 @@ class JointEffect:
         return out
 
 
-def index_loadings(model: Model, key: Key) -> Floats:
+def index_loadings(model: Model, term: Index) -> Floats:
     """As in the model line: of length one on the standardised variables, with the largest positive."""
-    loadings = loadings_of(model.basis, key)
+    loadings = term.loadings(model.basis)
     standard = loadings * [margin.scale for margin in model.basis.margins[: len(loadings)]]
-    return loadings * np.sign(loadings[pivot_of(model.basis, key)]) / np.linalg.norm(standard)
+    return loadings * np.sign(loadings[term.pivot(model.basis)]) / np.linalg.norm(standard)
 
 
-def index_functionals(model: Model, key: Key, points: Floats) -> Floats:
+def index_functionals(model: Model, term: Index, points: Floats) -> Floats:
     """The index's curve, with the part of its members' slopes that runs along it. Points by the fit's columns."""
-    basis, fit, (rows, shares) = model.basis, model.fit, sample_of(model)
-    loadings, pivot, seen = index_loadings(model, key), pivot_of(basis, key), model.design.values.take(rows, axis=1)
-    values, out = np.zeros((len(loadings), len(points))), np.zeros((len(points), len(fit.columns)))
-    values[pivot], columns = points / loadings[pivot], as_array(fit.terms[key].columns)
-    out[:, fit.spans[key]] = basis.evaluate(values, columns).T - basis.evaluate(seen, columns) @ shares
-    lines, index = [c for v in key.variables for c in basis.lines(v) if c in fit.fixed], loadings @ seen
-    spread = index - index @ shares
-    along = basis.evaluate(seen, as_array(lines)) @ (shares * spread) / (shares @ spread**2)
-    out[:, [fit.fixed.index(line) for line in lines]] = np.outer(points - index @ shares, along)
+    basis = model.basis
+    fit = model.fit
+    rows, shares = sample_of(model)
+    seen = model.design.values.take(rows, axis=1)
+    loadings = index_loadings(model, term)
+    out = np.zeros((len(points), len(fit.columns)))
+
+    # Any values whose weighted sum is the point will do, so one member takes all of it.
+    pivot = term.pivot(basis)
+    values = np.zeros((len(loadings), len(points)))
+    values[pivot] = points / loadings[pivot]
+    columns = as_array(fit.terms[term].columns)
+    out[:, fit.spans[term]] = basis.evaluate(values, columns).T - basis.evaluate(seen, columns) @ shares
+
+    # Each member's line, regressed on the index.
+    lines = [line for v in term.variables for line in basis.lines(v) if line in fit.fixed]
+    index = loadings @ seen
+    mean = index @ shares
+    slopes = basis.evaluate(seen, as_array(lines)) @ (shares * (index - mean)) / variance(index, shares)
+    out[:, [fit.fixed.index(line) for line in lines]] = np.outer(points - mean, slopes)
     return fit.sample.unit * out

@@ -7,12 +7,12 @@ import pandas as pd
 
 from plmstruct.data import columns, naming, tables
 from plmstruct.errors import check_choice, position_of, positions_of
-from plmstruct.inference import bands
 from plmstruct.inference.analysis import Analysis
+from plmstruct.inference.bands import PartialEffect
 from plmstruct.results.layout import Summary
-from plmstruct.results.names import term_name
 from plmstruct.results.summary import summarise
 from plmstruct.runtime import serial_blas
+from plmstruct.terms.index import indices_among
 
 
 class Estimating:
@@ -24,11 +24,13 @@ class Estimating:
 
         A fit with an offset needs one here too, unless ``X`` holds the column that it was named after.
         """
-        study, source = self._analysis.study, self._analysis.model.source
+        study = self._analysis.study
+        source = study.model.source
         design = study.model.design
         if X is None:
-            own = 0.0 if design.offset is None else design.offset
-            if study.instrumented and (v := study.model.verdict.options.treatment) is not None:
+            own = design.offsets
+            v = study.model.treatment
+            if study.instrumented and v is not None:  # the structural model has the treatment in its offset
                 own = own - study.instrumented.slope * design.variables[v].linear_columns(design.values[v])[0]
             return pd.Series(study.predictor(design.values, own, quiet=True), source.index[source.kept])
         values, index = source.encode(X)
@@ -57,7 +59,7 @@ class Estimating:
         """
         model = self._analysis.model
         chosen = None if variables is None else sorted(positions_of(variables, model.design.names, "variables"))
-        return self._analysis.average_effects(alpha, by, chosen)
+        return self._analysis.average_effects(alpha, by, chosen).drop(columns="p_value")
 
     @serial_blas()
     def partial_effect(
@@ -86,10 +88,16 @@ class Estimating:
         scale : ``"link"`` or ``"response"``.
         """
         check_choice(scale, ("link", "response"), "scale")
-        v = position_of(name, self._analysis.model.design.names, "name")
-        return bands.partial_effect(
-            self._analysis, v, grid, alpha, by, derivative, uniform, reference, scale == "response"
+        model = self._analysis.model
+        effect = PartialEffect(
+            analysis=self._analysis,
+            v=position_of(name, model.design.names, "name"),
+            reference=reference,
+            derivative=derivative,
+            uniform=uniform,
+            on_response=scale == "response" and not model.likelihood.has_identity_link,
         )
+        return effect.table(grid, alpha, by)
 
     @serial_blas()
     def treatment_effects(self, alpha: float = 0.05, *, by: Any = None) -> pd.DataFrame:
@@ -97,7 +105,7 @@ class Estimating:
 
         With ``by``, a column name or an array, within its groups; ``p_equal`` then tests that the groups' are equal.
         """
-        return self._analysis.treatment_effects(alpha, by)
+        return self._analysis.treatment_effects(alpha, by).drop(columns="p_value")
 
     @property
     @serial_blas()
@@ -109,12 +117,12 @@ class Estimating:
     @serial_blas()
     def controls(self) -> dict[str, list[str]]:
         """For each variable, the selected terms that its estimates were adjusted for, beside the standing ones."""
-        model, selected = self._analysis.model, self._analysis.study.controls.terms
-        names = {key: term_name(model, key) for key in selected if key not in model.fit.terms}
+        model = self._analysis.model
+        selected = [term for term in self._analysis.study.controls.terms if term not in model.fit.terms]
         found = {}
         for v in sorted(model.verdict.nonlinear | {slope.variable for slope in model.slopes}):
             barred = model.barred(v)
-            found[model.design.names[v]] = [name for key, name in names.items() if barred.isdisjoint(key.variables)]
+            found[model.design.names[v]] = [t.label(model.fit) for t in selected if barred.isdisjoint(t.variables)]
         return found
 
     @property
@@ -122,20 +130,18 @@ class Estimating:
     def jumps(self) -> pd.DataFrame:
         """The height of each step, and of each mass point above its curve, on the scale of the link."""
         joint = self._analysis.joint([self._analysis.study.jumps])
-        labels = pd.Index([term_name(self._analysis.model, key) for key in joint.labels], dtype=str)
-        return self._analysis.table(joint.values, joint.errors, labels, 0.05)
+        return self._analysis.table(joint, 0.05).drop(columns="p_value")
 
     @property
     @serial_blas()
     def indices(self) -> list[pd.DataFrame]:
         """For each index, its loadings in the variables' units, scaled so that ``standardised`` has length one."""
+        analysis = self._analysis
         found = []
-        for key in (key for key in self._analysis.model.fit.terms if key.kind == "index"):
-            estimates, scales = self._analysis.study.loadings(key)
-            joint = self._analysis.joint([estimates])
-            table = self._analysis.table(
-                joint.values / scales, joint.errors / scales, pd.Index(joint.labels, name="variable"), 0.05
-            )
+        for index in indices_among(analysis.model.fit.terms):
+            joint = analysis.joint([analysis.study.loadings(index)])
+            scales = index.scales(analysis.model.basis)
+            table = analysis.table(joint, 0.05).drop(columns="p_value").div(scales, axis=0).rename_axis("variable")
             found.append(table.rename(columns={"estimate": "loading"}).assign(standardised=np.asarray(joint.values)))
         return found
 

@@ -1,41 +1,54 @@
 """The identified model, handed over to statsmodels."""
 
-import re
 import warnings
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd  # noqa: F401  (statsmodels evaluates the formula among this module's names)
+import pandas as pd
+from statsmodels.genmod.generalized_linear_model import GLM
+from statsmodels.regression.linear_model import OLS, WLS
 
-from plmstruct.errors import warn
+from plmstruct.dependence.choice import clustered
+from plmstruct.errors import ConvergenceWarning, warn
 from plmstruct.inference.analysis import Analysis
+from plmstruct.inference.model import Model
 from plmstruct.runtime import serial_blas
 
-if TYPE_CHECKING:
-    from plmstruct.results.ordinary import Ordinary
+_FITTED_EXACTLY = 1 - 1e-7  # leverage
 
 
-def _covariance(analysis: Analysis, regression: Any) -> dict[str, Any]:
-    """The nearest to ours that statsmodels has."""
-    covariance, time = analysis.covariance, analysis.model.design.time
-    if covariance.kind == "cluster":
-        return {"cov_type": "cluster", "cov_kwds": {"groups": np.column_stack(covariance.clusters).squeeze()}}
-    if covariance.kind == "HAC":
-        lags = {"maxlags": covariance.keywords["maxlags"]}
-        if time is None or (np.diff(time) == 1).all():
-            return {"cov_type": "HAC", "cov_kwds": lags | {"use_correction": True}}
-        return {"cov_type": "hac-groupsum", "cov_kwds": lags | {"time": time, "use_correction": "hac"}}
-    if not analysis.model.family.is_linear:
-        return {"cov_type": "HC0"}
-    # HC3 divides by zero at a row that is fitted exactly, such as a level seen once.
-    leverage = np.square(np.linalg.qr(regression.wexog)[0]).sum(axis=1)
-    return {"cov_type": "HC3" if leverage.max() < 1 - 1e-7 else "HC1"}
+class _Estimator(NamedTuple):
+    """A statsmodels model class, its keywords, and its type of covariance for independent rows."""
+
+    model_class: Any
+    keywords: dict[str, Any]
+    cov_type: str
 
 
-def _with_visible_variables(formula: str) -> str:
-    """The same formula. marginaleffects finds a model's variables with formulaic, which overlooks those in ``bs()``."""
-    return re.sub(r"""((['"])(\\.|(?!\2)[^\\])*\2)|\bbs\(""", lambda found: found[1] or "bs.__call__(", formula)
+def _estimator(model: Model) -> _Estimator:
+    """All that the export takes from the family. With no ``offset`` keyword, the response loses the offset."""
+    design = model.design
+    weights = None if design.weights is None else design.weights * model.source.mean_weight
+    if not model.likelihood.has_identity_link:
+        keywords = {"family": model.likelihood.statsmodels, "offset": design.offset, "var_weights": weights}
+        return _Estimator(GLM, keywords, "HC0")
+    if weights is None:
+        return _Estimator(OLS, {}, "HC3")
+    return _Estimator(WLS, {"weights": weights}, "HC3")
+
+
+def _covariance(analysis: Analysis, regression: Any, independent: str) -> dict[str, Any]:
+    """Keywords of statsmodels' ``fit`` for the covariance nearest to ours. ``independent`` is that for such rows."""
+    design = analysis.model.design
+    dependence = clustered(design, design.groups, 1) if len(design.groups) == 2 else analysis.covariance.dependence
+    if dependence.statsmodels_options:
+        return dependence.statsmodels_options
+    if independent == "HC3":
+        leverage = np.square(np.linalg.qr(regression.wexog).Q).sum(axis=1)
+        if leverage.max() > _FITTED_EXACTLY:  # as at a level that is seen once; HC3 would divide by zero
+            return {"cov_type": "HC1"}
+    return {"cov_type": independent}
 
 
 class Exporting:
@@ -43,21 +56,35 @@ class Exporting:
 
     @cached_property
     @serial_blas()
-    def _ordinary(self) -> "Ordinary":
-        from plmstruct.results.ordinary import ordinary_model
+    def _formula_and_table(self) -> tuple[str, pd.DataFrame]:
+        from plmstruct.results.ordinary import right_side
+        from plmstruct.results.spelling import Spelling
 
-        found = ordinary_model(self._analysis)
-        if names := ", ".join(dict.fromkeys(found.precomputed)):
-            warn(
-                f"statsmodels cannot compute {names}, so the formula takes it as a column of "
-                "to_statsmodels().model.data.frame. It will not follow changes in the variables behind it."
+        if self._analysis.study.instrumented:
+            raise ValueError(
+                "A fit with instruments has no ordinary formula: least squares would treat the treatment as exogenous, "
+                "and give a biased slope. Use res.effects for tables."
             )
-        return found
+        model = self._analysis.model
+        spelling = Spelling(model.design, model.source)
+        right = right_side(model, spelling)
+        left = spelling.response()
+        if model.design.offset is not None:
+            offset = spelling.offset()
+            if "offset" not in _estimator(model).keywords:
+                left = f"({left} - {offset})"
+        if spelling.precomputed:
+            warn(
+                f"statsmodels cannot compute {', '.join(dict.fromkeys(spelling.precomputed))}, so the formula takes it "
+                "as a column of to_statsmodels().model.data.frame. It will not follow changes in the variables "
+                "behind it."
+            )
+        return f"{spelling.number(left)} ~ {right}", spelling.table
 
     @property
     def formula(self) -> str:
         """The identified model as a statsmodels formula, with regression splines for the curves."""
-        return self._ordinary.formula
+        return self._formula_and_table[0]
 
     def to_statsmodels(self, **options: Any) -> Any:
         """``formula`` fitted by statsmodels on the rows used: OLS, WLS or GLM results.
@@ -65,23 +92,25 @@ class Exporting:
         It has the fit's weights, offset and type of covariance, and dummies for the absorbed effects. ``options`` go
         to statsmodels' ``fit``, as in ``cov_type="nonrobust"``.
         """
-        from statsmodels.genmod.generalized_linear_model import GLM
-        from statsmodels.regression.linear_model import OLS, WLS
-
+        formula, table = self._formula_and_table
         model = self._analysis.model
-        arguments, design = (self.formula, self._ordinary.table.copy()), model.design
-        weights = None if design.weights is None else design.weights * model.source.mean_weight
-        if not model.family.is_linear:
-            given = {"offset": design.offset, "var_weights": weights}
-            regression = GLM.from_formula(*arguments, family=model.family.statsmodels, **given)
-        else:
-            regression = (
-                OLS.from_formula(*arguments) if weights is None else WLS.from_formula(*arguments, weights=weights)
-            )
-        regression.formula = _with_visible_variables(self.formula)
-        covariance = {} if "cov_type" in options else _covariance(self._analysis, regression)
+        estimator = _estimator(model)
+        # statsmodels evaluates the formula among this module's names, which supply np and pd.
+        regression = estimator.model_class.from_formula(formula, table.copy(), **estimator.keywords)
+        defaults = {} if "cov_type" in options else _covariance(self._analysis, regression, estimator.cov_type)
+        if isinstance(regression, GLM):  # its own start can overshoot, and it never halves a step
+            sample = model.fit.sample
+            predictor = (model.fit.predictor - model.design.offsets) * sample.roots
+            defaults["start_params"] = np.linalg.lstsq(regression.exog * sample.roots[:, None], predictor)[0]
         with warnings.catch_warnings():
-            warnings.filterwarnings(
-                "ignore", "cov_type not fully supported with var_weights"
-            )  # its scores do hold them
-            return regression.fit(**{"use_t": True} | covariance | options)
+            # The warning is needless: the scores do hold the weights.
+            warnings.filterwarnings("ignore", "cov_type not fully supported with var_weights")
+            fitted = regression.fit(**{"use_t": True} | defaults | options)
+        has_errors = np.isfinite(fitted.cov_params()).all(axis=None)
+        if not (has_errors and getattr(fitted, "converged", True)):  # statsmodels says nothing
+            warn(
+                "statsmodels did not converge, or gave errors that are not finite. With no penalty, the formula may "
+                "predict some rows perfectly (separation). Take estimates from res.effects.",
+                ConvergenceWarning,
+            )
+        return fitted

@@ -14,9 +14,11 @@ class Influence(OLSInfluence):
 
     def __init__(self, results: Any, fit: Fit) -> None:
         super().__init__(results)
-        self.resid, self.scale, self.k_vars = results.wresid, results.scale, results.df_model + 1
-        self._leverage = fit.leverage + (fit.sample.absorber.leverage if fit.sample.absorber else 0)
-        self._scale_is_known = not results._analysis.model.family.is_linear
+        self.resid = results.wresid
+        self.scale = results.scale
+        self.k_vars = results.df_model + 1
+        self._leverage = fit.whole_leverage
+        self._likelihood = results._analysis.model.likelihood
 
     @property
     def hat_matrix_diag(self) -> Floats:
@@ -24,9 +26,8 @@ class Influence(OLSInfluence):
 
     @property
     def sigma2_not_obsi(self) -> Floats:
-        if self._scale_is_known:
-            return np.ones(self.nobs)
-        return np.asarray(self.results.ssr - self.resid * self.resid_press) / (self.results.df_resid - 1)
+        squares = np.asarray(self.results.ssr - self.resid * self.resid_press)
+        return np.broadcast_to(self._likelihood.dispersion(squares, self.results.df_resid - 1), self.nobs)
 
     @property
     def params_not_obsi(self) -> Floats:

@@ -5,9 +5,10 @@ import re
 import textwrap
 import unicodedata
 from dataclasses import dataclass
+from itertools import zip_longest
 
 WIDTH = 78
-_NARROWEST = 6
+_MIN_COLUMN_WIDTH = 6
 _LATEX = {char: "\\" + char for char in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
     "~": r"$\sim$",
@@ -22,18 +23,17 @@ _LATEX = {char: "\\" + char for char in "&%$#_{}"} | {
     "`": r"\textasciigrave{}",
 }
 _GREEK = re.compile(r"GREEK SMALL LETTER (?!OMICRON)([A-Z]+)")
-_PLAIN_ACCENTS = "\u0300\u0301\u0302\u0303\u0307\u0308\u030a\u030c\u0327"
+# Decomposed, the Latin letters that every engine can set: each is plain, or has one of the common accents.
+_LATIN = re.compile("[ßæÆøØœŒłŁ]|[a-zA-Z][\u0300-\u0303\u0307\u0308\u030a\u030c\u0327]")
 
 
 def _latex_char(char: str) -> str:
     if char.isascii():
         return _LATEX.get(char, char)
-    letter, *accents = list(unicodedata.normalize("NFD", char))
-    if char in "ßæÆøØœŒłŁ" or (
-        ord(char) < 0x180 and letter.isascii() and all(mark in _PLAIN_ACCENTS for mark in accents)
-    ):
+    if char < "\u0180" and _LATIN.fullmatch(unicodedata.normalize("NFD", char)):
         return char
-    if greek := _GREEK.fullmatch(unicodedata.name(char, "")):
+    greek = _GREEK.fullmatch(unicodedata.name(char, ""))
+    if greek:
         return f"$\\{greek[1].lower().replace('lamda', 'lambda')}$"
     # XeLaTeX and LuaLaTeX take any character; pdfLaTeX would stop at this one, so it gets the code point.
     return f"\\ifdefined\\Umathchar {char}\\else {{[}}U+{ord(char):04X}{{]}}\\fi{{}}"
@@ -41,20 +41,27 @@ def _latex_char(char: str) -> str:
 
 def _one_line(text: str) -> str:
     """Control characters are spelled out, since labels that differ only by them would look alike."""
-    return "".join(char if char.isprintable() else " " if char.isspace() else ascii(char)[1:-1] for char in text)
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in re.sub(r"\s", " ", text))
+
+
+def _html(text: str) -> str:
+    return html.escape(_one_line(text))
 
 
 def _latex(text: str) -> str:
-    return re.sub("-(?=-)", "-{}", "".join(map(_latex_char, _one_line(text))))
+    return re.sub("-(?=-)", "-{}", "".join(map(_latex_char, _one_line(text))))  # two hyphens would make a dash
 
 
-def _wrap(text: str, width: int, indent: str = "") -> list[str]:
-    return textwrap.wrap(_one_line(text), width, subsequent_indent=indent, break_on_hyphens=False) or [""]
+def _wrap(text: str, width: int = WIDTH, indent: str = "") -> list[str]:
+    return textwrap.wrap(_one_line(text), width, subsequent_indent=indent, break_on_hyphens=False)
 
 
 @dataclass(frozen=True)
 class Table:
-    """``align`` has a letter for each column: ``l`` for text, which may wrap, and ``r`` for numbers."""
+    """``align`` has a letter for each column: ``l`` for text, which may wrap, and ``r`` for numbers.
+
+    The title, the header and the footer may be empty.
+    """
 
     title: str
     header: list[str]
@@ -62,87 +69,80 @@ class Table:
     align: str
     footer: str = ""
 
-    def widths(self) -> list[int]:
-        widths = [
-            max(len(_one_line(cell)) for cell in column) for column in zip(*filter(None, [self.header, *self.rows]))
-        ]
-        text_columns = [j for j, side in enumerate(self.align) if side == "l"]
-        while sum(widths) + 2 * (len(widths) - 1) > WIDTH and max(widths[j] for j in text_columns) > _NARROWEST:
-            # A last column of text is a list, which wraps best.
-            widths[max(text_columns, key=lambda j: widths[j] * (1 + (j == len(widths) - 1 and widths[j] > 9)))] -= 1
+    def _widths(self) -> list[int]:
+        """Those of the longest cells, with the widest columns of text narrowed until the table fits the page."""
+        rows = [self.header, *self.rows] if self.header else self.rows
+        widths = [max(len(_one_line(cell)) for cell in column) for column in zip(*rows)]
+        last = len(widths) - 1
+        for _ in range(sum(widths) + 2 * last - WIDTH):
+            # A last column of text is a list, which wraps best, so it counts double.
+            wide = {
+                j: 2 * width if j == last and width > 9 else width
+                for j, width in enumerate(widths)
+                if self.align[j] == "l" and width > _MIN_COLUMN_WIDTH
+            }
+            if wide:
+                widths[max(wide, key=wide.__getitem__)] -= 1
         return widths
 
     def as_text(self) -> list[str]:
-        widths = self.widths()
-        gap, extra = divmod(WIDTH - sum(widths), len(widths) - 1)
-        widths[0] += extra
+        widths = self._widths()
+        gap, spare = divmod(WIDTH - sum(widths), len(widths) - 1)
+        widths[0] += spare
+        template = (" " * gap).join(f"{{:{'<' if side == 'l' else '>'}{n}}}" for side, n in zip(self.align, widths))
 
-        def lines(row: list[str]) -> list[str]:
-            cells = [_wrap(cell, width) for cell, width in zip(row, widths)]
-            cells = [cell + [""] * (max(map(len, cells)) - len(cell)) for cell in cells]
-            padded = [
-                [f"{line:{'<' if side == 'l' else '>'}{width}}" for line in cell]
-                for cell, side, width in zip(cells, self.align, widths)
-            ]
-            return [(" " * gap).join(parts).rstrip() for parts in zip(*padded)]
+        def lines_of(row: list[str]) -> list[str]:
+            return [template.format(*cells).rstrip() for cells in zip_longest(*map(_wrap, row, widths), fillvalue="")]
 
-        head = [*lines(self.header), "-" * WIDTH] if self.header else []
-        return [
-            *filter(None, [self.title]),
-            *head,
-            *(line for row in self.rows for line in lines(row)),
-            *(_wrap(self.footer, WIDTH) if self.footer else ()),
-        ]
+        lines = _wrap(self.title)
+        if self.header:
+            lines += [*lines_of(self.header), "-" * WIDTH]
+        for row in self.rows:
+            lines += lines_of(row)
+        return lines + _wrap(self.footer)
 
     def as_html(self) -> str:
-        def line(row: list[str], tag: str) -> str:
-            sides = ("left" if side == "l" else "right" for side in self.align)
-            cells = (
-                f'<{tag} style="text-align:{side};padding:0 .6em">{_html(cell)}</{tag}>'
-                for cell, side in zip(row, sides)
-            )
-            return f"<tr>{''.join(cells)}</tr>\n" if row else ""
+        styles = [f"text-align:{'left' if side == 'l' else 'right'};padding:0 .6em" for side in self.align]
 
-        caption = f'<caption style="text-align:left;font-weight:bold">{_html(self.title)}</caption>' * bool(self.title)
-        body = line(self.header, "th") + "".join(line(row, "td") for row in self.rows)
-        body += f'<tr><td colspan="{len(self.align)}" style="text-align:left">{_html(self.footer)}</td></tr>' * bool(
-            self.footer
-        )
-        return f'<table class="simpletable" style="margin-bottom:1em">{caption}\n{body}</table>'
+        def line_of(row: list[str], tag: str) -> str:
+            cells = "".join(f'<{tag} style="{style}">{_html(cell)}</{tag}>' for cell, style in zip(row, styles))
+            return f"<tr>{cells}</tr>"
+
+        lines = ['<table class="simpletable" style="margin-bottom:1em">']
+        if self.title:
+            lines.append(f'<caption style="text-align:left;font-weight:bold">{_html(self.title)}</caption>')
+        if self.header:
+            lines.append(line_of(self.header, "th"))
+        lines += [line_of(row, "td") for row in self.rows]
+        if self.footer:
+            lines.append(f'<tr><td colspan="{len(self.align)}" style="text-align:left">{_html(self.footer)}</td></tr>')
+        return "\n".join([*lines, "</table>"])
 
     def as_latex(self) -> str:
+        widths = self._widths()
+
         def cell(text: str, width: int) -> str:
-            lines = [_latex(line) for line in _wrap(text, width)]
-            return lines[0] if len(lines) == 1 else r"\shortstack[l]{" + r"\\".join(lines) + "}"
+            lines = r"\\".join(map(_latex, _wrap(text, width)))
+            return rf"\shortstack[l]{{{lines}}}" if len(_one_line(text)) > width else lines
 
-        widths = self.widths()
-        rows = [" & ".join(map(cell, row, widths)) + r" \\" for row in (self.header, *self.rows)]
-        title = [f"\\multicolumn{{{len(self.align)}}}{{l}}{{\\textbf{{{_latex(self.title)}}}}} \\\\"] * bool(self.title)
-        head = [rows[0], r"\hline"] if self.header else []
-        return "\n".join(
-            [
-                f"\\begin{{tabular}}{{{self.align}}}",
-                *title,
-                r"\hline",
-                *head,
-                *rows[1:],
-                *(
-                    f"\\multicolumn{{{len(self.align)}}}{{l}}{{{_latex(line)}}} \\\\"
-                    for line in _wrap(self.footer, WIDTH)
-                    if line
-                ),
-                r"\hline",
-                r"\end{tabular}\par\medskip",
-            ]
-        )
+        def line_of(row: list[str]) -> str:
+            return " & ".join(map(cell, row, widths)) + r" \\"
 
-
-def _html(text: str) -> str:
-    return html.escape(_one_line(text))
+        across = rf"\multicolumn{{{len(self.align)}}}{{l}}"
+        lines = [rf"\begin{{tabular}}{{{self.align}}}"]
+        if self.title:
+            lines.append(rf"{across}{{\textbf{{{_latex(self.title)}}}}} \\")
+        if self.header:
+            lines += [r"\hline", line_of(self.header)]
+        lines += [r"\hline", *map(line_of, self.rows)]
+        lines += [rf"{across}{{{_latex(line)}}} \\" for line in _wrap(self.footer)]
+        return "\n".join([*lines, r"\hline", r"\end{tabular}\par\medskip"])
 
 
 @dataclass(frozen=True, repr=False)
 class Summary:
+    """A title, the model's formula, tables, and numbered notes."""
+
     title: str
     model: str
     tables: list[Table]
@@ -150,31 +150,30 @@ class Summary:
 
     def as_text(self) -> str:
         rule = "=" * WIDTH
-        lines = [self.title.center(WIDTH).rstrip(), rule, *_wrap(f"Model: {self.model}", WIDTH, "       "), rule]
+        lines = [self.title.center(WIDTH).rstrip(), rule, *_wrap(f"Model: {self.model}", indent="       "), rule]
         for table in self.tables:
             lines += [*table.as_text(), rule]
-        lines += [line for j, note in enumerate(self.notes, 1) for line in _wrap(f"[{j}] {note}", WIDTH, "    ")]
+        for number, note in enumerate(self.notes, 1):
+            lines += _wrap(f"[{number}] {note}", indent="    ")
         return "\n".join(lines)
 
     def as_html(self) -> str:
+        tables = "\n".join(table.as_html() for table in self.tables)
         notes = "".join(f"<li>{_html(note)}</li>" for note in self.notes)
         # The classes keep a notebook from typesetting names that hold dollar signs.
-        parts = ['<div class="tex2jax_ignore mathjax_ignore">', f"<h3>{_html(self.title)}</h3>"]
-        parts += [f"<p>Model: <code>{_html(self.model)}</code></p>", *(table.as_html() for table in self.tables)]
-        return "\n".join([*parts, f"<ol>{notes}</ol>", "</div>"])
+        return (
+            f'<div class="tex2jax_ignore mathjax_ignore">\n<h3>{_html(self.title)}</h3>\n'
+            f"<p>Model: <code>{_html(self.model)}</code></p>\n{tables}\n<ol>{notes}</ol>\n</div>"
+        )
 
     def as_latex(self) -> str:
         """A fragment that needs no package."""
-        parts = [
-            r"\begin{center}\small",
-            f"\\textbf{{{_latex(self.title)}}}\\par",
-            _latex(self.model) + r"\par\medskip",
-        ]
-        parts += [table.as_latex() for table in self.tables] + [r"\end{center}"]
-        return "\n".join(
-            parts
-            + [f"{{\\footnotesize\\noindent {_latex(f'[{j}] {note}')}\\par}}" for j, note in enumerate(self.notes, 1)]
-        )
+        lines = [r"\begin{center}\small", rf"\textbf{{{_latex(self.title)}}}\par", rf"{_latex(self.model)}\par\medskip"]
+        lines += [table.as_latex() for table in self.tables]
+        lines.append(r"\end{center}")
+        for number, note in enumerate(self.notes, 1):
+            lines.append(rf"{{\footnotesize\noindent {{[}}{number}{{]}} {_latex(note)}\par}}")
+        return "\n".join(lines)
 
     __str__ = __repr__ = as_text
     _repr_html_ = as_html

@@ -1,8 +1,4 @@
-"""Estimates as a statsmodels regression.
-
-With the estimates' weights as the columns of W, least squares of V b + e on V = W (W'W)^-1 returns b. For slopes, V is
-the partialled-out columns, and V b + e the partialled-out response.
-"""
+"""Estimates as a statsmodels regression result."""
 
 import copy
 import re
@@ -14,34 +10,45 @@ import numpy as np
 import pandas as pd
 from statsmodels.regression.linear_model import OLS, WLS, OLSResults
 
-from plmstruct.arrays import Floats
+from plmstruct.arrays import TINY, Floats
 from plmstruct.inference.analysis import Analysis, Joint
-from plmstruct.inference.covariance import Covariance
+from plmstruct.inference.cov_types import covariance_of
 from plmstruct.results.estimating import Estimating
 from plmstruct.results.goodness import Goodness
 from plmstruct.runtime import serial_blas
 
 
-def _regression(analysis: Analysis, joint: Joint) -> WLS:
-    model, source = analysis.model, analysis.model.source
+def _partialled_out(analysis: Analysis, joint: Joint) -> WLS:
+    """A regression whose least-squares coefficients are the estimates.
+
+    Each estimate is a weighted sum of the responses. With those weights as the rows of W (estimates by rows), the
+    columns V = W'(W W')^-1 have the pseudoinverse W, so least squares of V b + (I - V W) e on V returns b for any
+    residuals e. For slopes, V is the partialled-out columns and V b + e the partialled-out response.
+    """
+    model = analysis.model
     sample = model.fit.sample
-    roots = sample.roots * np.sqrt(source.mean_weight)
+    # The fit works with a standardised response and weights of mean one; statsmodels gets the user's units.
+    weight_scale = np.sqrt(model.source.mean_weight)
+    roots = sample.roots * weight_scale
+    residual = model.fit.residual * sample.unit * weight_scale
     weights = np.vstack([np.empty((0, sample.n)), *(part.all_weights() for part in joint.parts)])[joint.order]
-    weights /= sample.unit * np.sqrt(source.mean_weight)
+    weights /= sample.unit * weight_scale
+
     gram = weights @ weights.T
-    lengths = np.sqrt(gram.diagonal()) + 1e-300
-    columns = (np.linalg.pinv(gram / np.outer(lengths, lengths), hermitian=True) / np.outer(lengths, lengths)) @ weights
-    residual = model.fit.residual * sample.unit * np.sqrt(source.mean_weight)
+    lengths = np.sqrt(gram.diagonal()) + TINY
+    scales = np.outer(lengths, lengths)  # so that the pseudoinverse does not depend on the estimates' units
+    columns = (np.linalg.pinv(gram / scales, hermitian=True) / scales) @ weights
     response = (joint.values - weights @ residual) @ columns + residual
-    index = source.index[source.kept]
-    endog, exog = (
-        pd.Series(response / roots, index, name=source.response),
-        pd.DataFrame((columns / roots).T, index, joint.labels),
-    )
-    found = OLS(endog, exog, hasconst=False) if (roots == 1).all() else WLS(endog, exog, roots**2, hasconst=False)
-    # The weights are the pseudoinverse, so statsmodels need not compute it.
-    found.pinv_wexog, found.normalized_cov_params, found.rank = weights, gram, len(weights)
-    return found
+
+    index = model.source.index[model.source.kept]
+    endog = pd.Series(response / roots, index, name=model.source.response)
+    exog = pd.DataFrame((columns / roots).T, index, joint.labels)
+    regression = OLS(endog, exog, hasconst=False) if (roots == 1).all() else WLS(endog, exog, roots**2, hasconst=False)
+    # statsmodels sets these when it fits, and its other functions read them.
+    regression.pinv_wexog = weights
+    regression.normalized_cov_params = gram
+    regression.rank = len(weights)
+    return regression
 
 
 class _Residuals(pd.Series):
@@ -57,10 +64,12 @@ class _Residuals(pd.Series):
 
 
 def _of_whole_model(name: str) -> Any:
+    """A property that gives this statistic of the whole model, and not of the partialled-out regression."""
     return property(lambda results: getattr(results._goodness, name))
 
 
 def _under(cov_type: str, attribute: str) -> Any:
+    """A property that gives this attribute of the same estimates under another type of covariance."""
     return property(lambda results: getattr(results.get_robustcov_results(cov_type), attribute))
 
 
@@ -73,34 +82,52 @@ class PLMResults(Estimating, OLSResults):
 
     @serial_blas()
     def __init__(self, analysis: Analysis, with_effects: bool = False) -> None:
-        self._analysis, self._with_effects, self._goodness = analysis, with_effects, Goodness(analysis)
-        self._joint = joint = analysis.all_slopes if with_effects else analysis.slopes
-        covariance, df_resid = analysis.covariance, self._goodness.df_resid
+        self._analysis = analysis
+        self._with_effects = with_effects
+        self._goodness = Goodness(analysis)
+        self._joint = analysis.all_slopes if with_effects else analysis.slopes
+
+        # The regression takes every row's weights, so it is built on first use. Until then its sizes stand in for it.
+        df_resid = self._goodness.df_resid
         sizes = SimpleNamespace(df_resid=df_resid, df_model=analysis.model.design.n - df_resid - 1, k_constant=1)
-        # summary_col cannot format an empty column of floats.
-        params = pd.Series(joint.values, self._labels, dtype=float if joint.labels else object)
-        super().__init__(sizes, params, use_t=analysis.use_t)
-        del self.model, self.normalized_cov_params  # they take all the rows' weights, so are built on first use
+        dtype = float if self._joint.labels else object  # summary_col cannot format an empty column of floats
+        super().__init__(sizes, pd.Series(self._joint.values, self._labels, dtype=dtype), use_t=analysis.use_t)
+        del self.model, self.normalized_cov_params
+
+        covariance = analysis.covariance
         self.scale = self._goodness.scale
-        self.cov_type, self.df_resid_inference = covariance.kind, covariance.df
+        self.cov_type = covariance.cov_type
         self.cov_kwds = covariance.keywords | {"description": f"Standard errors: {covariance.description}."}
-        self.cov_params_default, self.double_selection = joint.covariance, analysis.study.double_selection
-        self.unidentified = {label: gap.explanation for label, gap in analysis.model.unidentified.items()}
+        self.cov_params_default = self._joint.covariance
+        self.df_resid_inference = covariance.df
+        self.double_selection = analysis.study.double_selection
+        self.unidentified = {label: why.explanation for label, why in analysis.model.unidentified.items()}
 
     @cached_property
     @serial_blas()
     def model(self) -> WLS:
-        model = _regression(self._analysis, self._joint)
-        model.df_resid, model.df_model, model.k_constant = self.df_resid, self.df_model, self.k_constant
+        model = _partialled_out(self._analysis, self._joint)
+        model.df_resid = self.df_resid
+        model.df_model = self.df_model
+        model.k_constant = self.k_constant
         return model
 
     @cached_property
     def normalized_cov_params(self) -> Floats:
         return self.model.normalized_cov_params
 
-    ssr, centered_tss, llf = map(_of_whole_model, ("ssr", "centered_tss", "llf"))
-    HC0_se, HC1_se, HC2_se, HC3_se = (_under(f"HC{j}", "bse") for j in range(4))
-    cov_HC0, cov_HC1, cov_HC2, cov_HC3 = (_under(f"HC{j}", "cov_params_default") for j in range(4))
+    ssr = _of_whole_model("ssr")
+    centered_tss = _of_whole_model("centered_tss")
+    llf = _of_whole_model("llf")
+    resid_pearson = _of_whole_model("pearson")
+    HC0_se = _under("HC0", "bse")
+    HC1_se = _under("HC1", "bse")
+    HC2_se = _under("HC2", "bse")
+    HC3_se = _under("HC3", "bse")
+    cov_HC0 = _under("HC0", "cov_params_default")
+    cov_HC1 = _under("HC1", "cov_params_default")
+    cov_HC2 = _under("HC2", "cov_params_default")
+    cov_HC3 = _under("HC3", "cov_params_default")
 
     @property
     def uncentered_tss(self) -> float:
@@ -114,18 +141,15 @@ class PLMResults(Estimating, OLSResults):
     @property
     def resid(self) -> pd.Series:
         # The sandwich functions that read these ignore weights, so a weighted fit leaves them to fail.
-        kind = _Residuals if isinstance(self.model, OLS) else pd.Series
-        return kind(self._goodness.y - self.fittedvalues)
+        series = _Residuals if isinstance(self.model, OLS) else pd.Series
+        return series(self._goodness.y - self.fittedvalues)
 
     @property
     def wresid(self) -> pd.Series:
         """Under a link, those of the last reweighted regression."""
-        fit, scale = self._analysis.model.fit, np.sqrt(self._analysis.model.source.mean_weight)
-        return _Residuals(fit.residual * fit.sample.unit * scale, self.model.data.row_labels)
-
-    @property
-    def resid_pearson(self) -> Floats:
-        return self._goodness.pearson
+        model = self._analysis.model
+        residual = model.fit.residual * model.fit.sample.unit * np.sqrt(model.source.mean_weight)
+        return _Residuals(residual, self.model.data.row_labels)
 
     @property
     def _labels(self) -> pd.Index:
@@ -135,7 +159,8 @@ class PLMResults(Estimating, OLSResults):
     def _results(self) -> "PLMResults":
         """With ``params`` as an array, as statsmodels' own functions expect to find under this name."""
         plain = copy.copy(self)
-        plain.params, plain.model = self._joint.values, self.model
+        plain.params = self._joint.values
+        plain.model = self.model
         return plain
 
     @property
@@ -170,26 +195,25 @@ class PLMResults(Estimating, OLSResults):
         self, r_matrix: Any = None, column: Any = None, scale: Any = None, cov_p: Any = None, other: Any = None
     ) -> Any:
         covariance = super().cov_params(r_matrix, column, scale, cov_p, other)
-        return (
-            pd.DataFrame(covariance, self._joint.labels, self._joint.labels)
-            if r_matrix is None and column is None
-            else covariance
-        )
+        if r_matrix is None and column is None:
+            return pd.DataFrame(covariance, self._joint.labels, self._joint.labels)
+        return covariance
 
-    def _inherited_test(self, test: Any, r_matrix: Any, *arguments: Any, **keywords: Any) -> Any:
+    def _check_hypothesis(self, r_matrix: Any) -> None:
+        """Refuse a hypothesis, written as text, that names a variable with no slope."""
         named = set(re.findall(r"\w+", r_matrix)) if isinstance(r_matrix, str) else set()
         estimated = set(re.findall(r"\w+", " ".join(self._joint.labels)))
-        if lacking := [name for name in self._analysis.model.design.names if name in named - estimated]:
-            raise ValueError(
-                f"{lacking[0]!r} has no slope to test; see the attribute effects, and the summary's notes."
-            )
-        return test(self._results, r_matrix, *arguments, **keywords)
+        for name in self._analysis.model.design.names:
+            if name in named - estimated:
+                raise ValueError(f"{name!r} has no slope to test; see the attribute effects, and the summary's notes.")
 
     def t_test(self, r_matrix: Any, *arguments: Any, **keywords: Any) -> Any:
-        return self._inherited_test(OLSResults.t_test, r_matrix, *arguments, **keywords)
+        self._check_hypothesis(r_matrix)
+        return OLSResults.t_test(self._results, r_matrix, *arguments, **keywords)
 
     def wald_test(self, r_matrix: Any, *arguments: Any, **keywords: Any) -> Any:
-        return self._inherited_test(OLSResults.wald_test, r_matrix, *arguments, **keywords)
+        self._check_hypothesis(r_matrix)
+        return OLSResults.wald_test(self._results, r_matrix, *arguments, **keywords)
 
     def get_influence(self) -> Any:
         """Influence measures for the whole model, weights included; ``dfbetas`` are those of ``params``."""
@@ -210,8 +234,6 @@ class PLMResults(Estimating, OLSResults):
 
     def get_robustcov_results(self, cov_type: str = "HC1", use_t: bool | None = None, **kwargs: Any) -> "PLMResults":
         """The same estimates with another covariance; ``kwargs`` are its ``cov_kwds``."""
-        old = self._analysis
-        analysis = Analysis(
-            old.study, Covariance.of(cov_type, kwargs, old.model), old.use_t if use_t is None else use_t
-        )
+        covariance = covariance_of(self._analysis.model, cov_type, kwargs)
+        analysis = Analysis(self._analysis.study, covariance, self._analysis.use_t if use_t is None else use_t)
         return PLMResults(analysis, self._with_effects)

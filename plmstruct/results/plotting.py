@@ -49,7 +49,7 @@ class Plotting:
         check_choice(residuals, (False, True), "residuals")
         check_number(alpha, "alpha", 0, 1)
         check_count(max_interactions, "max_interactions", 0)
-        on_response = scale == "response" and not self._analysis.model.family.is_linear
+        on_response = scale == "response" and not self._analysis.model.likelihood.has_identity_link
         return plot_effects(Painter(self._analysis, alpha, on_response, residuals), variables, ax, max_interactions)
 
     @serial_blas()

@@ -1,57 +1,59 @@
-"""The variables of a fit as code for a statsmodels formula, and the table on which that code runs.
+"""The variables of a fit as code for a patsy formula, and the table on which that code runs.
 
-A formula is Python code. Column names and labels enter it only as plain identifiers or through ``literal``.
+A formula is Python code. Column names and labels enter it only as plain identifiers or as string literals.
+All code here is an *operand*: a name, a call, or an expression that is wholly in brackets.
 """
 
 import ast
-import itertools
 import keyword
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import patsy.builtins
+import patsy
 
-from plmstruct.arrays import Floats, Ints
+from plmstruct.arrays import Floats
 from plmstruct.data.columns import Variable, encode, read_labels, read_response
 from plmstruct.data.design import Design, Source
-from plmstruct.data.expansion import Expansion
-from plmstruct.data.expressions import Expression
 
-_SCOPE = {"np": np, "pd": pd} | {name: getattr(patsy.builtins, name) for name in patsy.builtins.__all__}
-_TRIAL_ROWS = 50
-_MOST_POWER = 6
-
-
-def literal(value: Any) -> str:
-    """Of text or a number. The tilde is escaped, since other tools split a formula at it."""
-    return str.__repr__(value).replace("~", r"\x7e") if isinstance(value, str) else repr(np.asarray(value).item())
+_NAMESPACE = patsy.EvalEnvironment([{"np": np, "pd": pd}])  # what a formula may use beside patsy's own functions
+_TOLERANCE = 1e-8  # of a column's range, within which code must give the fit's own values
 
 
 def quoted(name: str) -> str:
-    is_plain = name.isidentifier() and not keyword.iskeyword(name) and name == unicodedata.normalize("NFKC", name)
-    return name if is_plain and name.lower() not in ("intercept", "inf", "infinity", "nan") else f"Q({literal(name)})"
+    """The code of the column that has this name."""
+    is_identifier = name.isidentifier() and not keyword.iskeyword(name) and unicodedata.is_normalized("NFKC", name)
+    is_reserved = name.lower() in ("intercept", "inf", "infinity", "nan")
+    return name if is_identifier and not is_reserved else f"Q({str.__repr__(name)})"
 
 
-def minus(code: str, x: float) -> str:
-    return f"({code} {'-' if x > 0 else '+'} {literal(abs(x))})" if x else code
+def _literal(label: Any) -> str | None:
+    """A text or a finite number as code. Other labels, such as dates, have no such code."""
+    if isinstance(label, str):
+        return str.__repr__(label)  # a subclass might write itself as anything
+    if isinstance(label, int | float) and abs(label) < np.inf:
+        return repr(np.asarray(label).item())
+    return None
 
 
-def _has_literal(level: Any) -> bool:
-    return isinstance(level, str) or (isinstance(level, int | float) and abs(level) < np.inf)
-
-
-def equals(code: str, level: Any) -> str:
-    return f"({code} == {literal(level)})" if _has_literal(level) else f"({code}.map(str) == {literal(str(level))})"
+def dummies(code: str, labels: Sequence) -> str:
+    """The code of a column for each label, which is 1 where ``code`` has that label and 0 elsewhere."""
+    literals: list[Any] = [_literal(label) for label in labels]
+    is_mixed = len({isinstance(label, str) for label in labels}) > 1
+    if is_mixed or None in literals:
+        return dummies(f"{code}.map(str)", [str(label) for label in labels])
+    if len(labels) == 1:
+        return f"(1 * ({code} == {literals[0]}))"
+    return f"(1 * (np.c_[{code}] == [{', '.join(literals)}]))"
 
 
 class _ForPatsy(ast.NodeTransformer):
-    """``log(x)`` as ``np.log(x)``, and ``C(x, ...)`` and ``I(x)`` as ``x``."""
+    """Writes ``log(x)`` as ``np.log(x)``, and ``C(x, ...)`` and ``I(x)`` as ``x``."""
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
         self.generic_visit(node)
@@ -64,185 +66,182 @@ class _ForPatsy(ast.NodeTransformer):
 
 
 def _translated(text: str) -> str:
-    """A factor of the user's own formula, which is code already."""
-    tree = _ForPatsy().visit(ast.parse(re.sub("`([^`]+)`", lambda name: quoted(name[1]), text), mode="eval"))
-    return ast.unparse(tree) if isinstance(tree.body, ast.Name | ast.Call) else f"({ast.unparse(tree)})"
-
-
-def b_spline(code: str, knots: list[float], degree: int, low: float, high: float) -> str:
-    """Constant beyond its bounds, where patsy's own would raise an error."""
-    held = f"{code}.clip({low}, {high})" if re.match(r"\w+$|Q\(", code) else f"np.clip({code}, {low}, {high})"
-    return f"bs({held}, knots={knots}{f', degree={degree}' * (degree != 3)}, lower_bound={low}, upper_bound={high})"
-
-
-def _with_knots(code: str, expression: Expression) -> Iterator[str]:
-    """A spline of the user's, with the knots that formulaic chose."""
-    call = ast.parse(code, mode="eval").body
-    for state in expression._state.values():
-        if isinstance(call, ast.Call) and call.args and (knots := [float(x) for x in state.get("knots", ())]):
-            ends, operand = knots.count(knots[0]), _translated(ast.unparse(call.args[0]))
-            yield b_spline(operand, knots[ends:-ends], ends - 1, knots[0], knots[-1])
+    """An expression of the user's own formula, which is code already, from formulaic's dialect to patsy's."""
+    without_backticks = re.sub("`([^`]+)`", lambda name: quoted(name[1]), text)
+    tree = _ForPatsy().visit(ast.parse(without_backticks, mode="eval"))
+    code = ast.unparse(tree)
+    return code if isinstance(tree.body, ast.Name | ast.Call) else f"({code})"
 
 
 def _in_days(code: str, variable: Variable) -> str:
+    """Dates and durations as the numbers that the fit reads them as. Other code is left as it is."""
     if variable.is_date:
         return f"(({code}.to_numpy('M8[us]') - np.datetime64('1970')) / np.timedelta64(1, 'D'))"
-    return f"({code}.to_numpy('m8[us]') / np.timedelta64(1, 'D'))" if "days" in variable.reading else code
+    if "days" in variable.reading:
+        return f"({code}.to_numpy('m8[us]') / np.timedelta64(1, 'D'))"
+    return code
 
 
-def _polynomials(code: str, x: Floats, values: Floats) -> Iterator[str]:
-    """The polynomials in x that come nearest the values, by degree."""
-    for degree in range(1, min(_MOST_POWER + 1, len(np.unique(x)))):
-        unit = np.polynomial.polynomial.polyfit((x - x.mean()) / x.std(), values, degree)
-        constant, *rest = (
-            np.where(np.abs(unit) > 1e-12 * np.ptp(values), unit, 0) / x.std() ** np.arange(degree + 1)
-        ).tolist()
-        centred = minus(code, float(f"{x.mean():.12g}"))
-        powers = (f"{b:+.12g} * {centred}{f' ** {j}' * (j > 1)}" for j, b in enumerate(rest, 1) if b)
-        yield f"({constant:.12g} {' '.join(powers)})"
-
-
-def _as_used(column: pd.Series) -> pd.Series:
-    """Labels as a category with no empty level, which would be a column of zeros. marginaleffects refuses text."""
-    is_text = pd.api.types.infer_dtype(column) in ("string", "categorical")
-    return column.astype("category").cat.remove_unused_categories() if is_text else column
+def _without_empty_levels(column: pd.Series) -> Any:
+    """An empty level would be a column of zeros in the design."""
+    return column.cat.remove_unused_categories().array if column.dtype == "category" else column.array
 
 
 class Spelling:
-    """``table`` holds the rows used. Code is returned as an operand, which needs no brackets around it."""
+    """``table`` holds the rows used. ``precomputed`` names the expressions that had to become columns of it."""
 
     def __init__(self, design: Design, source: Source) -> None:
-        self.design, self.source = design, source
-        self.expansion = source.expand if isinstance(source.expand, Expansion) else None
-        self.precomputed: list[str] = []  # factors of the user's formula that have become columns of the table
+        self.design = design
+        self.source = source
+        self.expansion: Any = source.expand  # the Expansion of a fit from a formula, and otherwise None
+        self.precomputed: list[str] = []
         self._codes: dict[int, str] = {}
-        given = {} if source.table is None else dict(source.table[source.kept].items())
-        inputs = set(itertools.chain(*source.inputs.values()))
-        columns = {name: (_as_used(x) if name in inputs else x).array for name, x in given.items()}
+        self._given = {} if source.table is None else dict(source.table[source.kept].items())
+        columns = {name: _without_empty_levels(column) for name, column in self._given.items()}
         for variable, values in zip(design.variables, design.values):
-            if source.table is None or variable.name in given:
+            if not self._is_expression(variable.name):
                 columns[variable.name] = variable.decode(values)
         self.table = pd.DataFrame(columns, source.index[source.kept])
 
-    def evaluate(self, code: str, rows: Any = slice(None)) -> Any:
-        table = self.table.iloc[rows]
+    def _is_expression(self, name: str) -> bool:
+        return self.expansion is not None and name not in self._given
+
+    def evaluate(self, code: str, rows: slice = slice(None)) -> Any:
+        """As patsy does when it predicts: a transform learns its state from the table, and is applied to the rows."""
+        factor = patsy.EvalFactor(code)
+        state: dict[str, Any] = {}
         try:
-            return eval(code, _SCOPE | {"Q": table.__getitem__}, table)  # as patsy will
-        except (TypeError, AttributeError):
-            if hidden := [name for name in ("Q", "np", "bs") if name in table and re.search(rf"\b{name}[(.]", code)]:
-                raise ValueError(
-                    f"The column {hidden[0]!r} hides a function that the formula needs. Rename it."
-                ) from None
+            for step in range(factor.memorize_passes_needed(state, _NAMESPACE)):
+                factor.memorize_chunk(state, step, self.table)
+                factor.memorize_finish(state, step)
+            return factor.eval(state, self.table.iloc[rows])
+        except patsy.PatsyError:
+            for name in ("Q", "np"):
+                if name in self.table and re.search(rf"\b{name}[(.]", code):
+                    raise ValueError(
+                        f"The column {name!r} hides a function that the formula needs. Rename it."
+                    ) from None
             raise
 
     def number(self, code: str) -> str:
-        """The code as a numeric factor of the formula."""
-        body = ast.parse(code, mode="eval").body
-        if isinstance(body, ast.Name | ast.Call):
+        """The code as a numeric factor of a formula."""
+        if not code.startswith("("):
             return code
-        bare = ast.unparse(body).replace("~", r"\x7e") if "\\x7e" in code else ast.unparse(body)
-        return f"np.array({bare})" if "I" in self.table else f"I({bare})"
+        return f"np.array{code}" if "I" in self.table else f"I{code}"
 
-    def factor(self, code: str, reference: Any = None) -> tuple[str, Ints, int]:
-        """The code as a categorical factor, each row's level (0 is the reference), and their count."""
-        read = pd.Categorical(self.evaluate(code))
-        levels, first = read.categories.tolist(), 0
-        if "C" in self.table:
-            text = f"pd.Categorical({code})" if code[0] == "(" else f"{code}.astype('category')"
-        elif _has_literal(reference) and reference in levels[1:]:
-            text, first = f"C({code}, Treatment({literal(reference)}))", levels.index(reference)
-        else:
-            text = code if code[0] != "(" and isinstance(levels[0], str | bool) else f"C({code})"
-        return text, (read.codes.astype(int) - first) % len(levels), len(levels)
+    def categorical(self, code: str, reference: Any = None) -> str:
+        """The code as a categorical factor of a formula. By default, its first level is the reference.
+
+        It is empty if the reference cannot be named.
+        """
+        levels = pd.Categorical(self.evaluate(code)).categories.tolist()
+        if reference in levels[1:]:
+            can_be_named = "C" not in self.table and _literal(reference)
+            return f"C({code}, Treatment({_literal(reference)}))" if can_be_named else ""
+        if isinstance(levels[0], str | bool) and not code.startswith("("):
+            return code
+        return f"pd.Categorical({code})" if "C" in self.table else f"C({code})"
 
     def column(self, name: str, values: Any) -> str:
-        """The code of a column with these values: that of this name if it has them, or else a new one."""
-        while name in self.table and not np.array_equal(self.table[name].to_numpy(), np.asarray(values)):
+        """The code of a column with these values: the one of this name if it has them, or else a new one."""
+        while name in self.table and not np.array_equal(self.table[name], values):
             name += "_"
         self.table[name] = values
         return quoted(name)
 
-    def _spellings(self, name: str, variable: Variable, values: Floats) -> list[str]:
-        """Ways in which patsy might compute one column of an expression."""
-        assert self.expansion
-        text = self.expansion.expression_of.get(name, name)
-        found, expression = [_in_days(_translated(text), variable)], self.expansion.expressions.get(text)
-        if expression and text != name:
-            j = [other for other, its in self.expansion.expression_of.items() if its == text].index(name)
-            found = [f"np.asarray({code})[:, {j}]" for code in (*_with_knots(found[0], expression), *found)]
-        inputs = expression.inputs if expression else ()
-        if len(inputs) == 1 and variable.levels is None and self.table[inputs[0]].dtype.kind in "fiu":
-            x = self.table[inputs[0]].to_numpy(float)
-            found += _polynomials(quoted(inputs[0]), x, values) if np.isfinite(x).all() else ()
-        return found
+    def _gives(self, code: str, variable: Variable, values: Floats) -> bool:
+        """Whether the code gives these values. Each half of the rows is read alone, as new rows would be."""
+        found = np.empty(len(values))
+        for half in (slice(0, None, 2), slice(1, None, 2)):
+            found[half] = encode(pd.Series(self.evaluate(code, half)), Variable(variable.name, levels=variable.levels))
+        return bool(np.abs(found - values).max() <= _TOLERANCE * np.ptp(values))
 
-    def _of_expression(self, name: str, variable: Variable, values: Floats) -> str:
-        if self.expansion is None or name in self.source.table:  # type: ignore[operator]
-            return _in_days(self.column(name, variable.decode(values)), variable)
-        spellings, tolerance = self._spellings(name, variable, values), 1e-8 * np.ptp(values)
-        # Code that reads each row alone comes first: some tools evaluate a formula afresh on new rows.
-        for rows in (np.random.default_rng(0).integers(len(values), size=_TRIAL_ROWS), slice(None)):
-            for code in spellings:
-                with suppress(Exception):  # patsy may lack a function that the user's formula calls
-                    read = Variable(name, levels=variable.levels)
-                    found = (
-                        encode(pd.Series(self.evaluate(code, at)), read) - values[at] for at in (rows, slice(None))
-                    )
-                    if all(np.abs(gaps).max() <= tolerance for gaps in found):
+    def _position(self, name: str) -> int:
+        """Of a column among those of its transform, such as ``bs(x, df=4)``."""
+        texts = self.expansion.expression_of
+        return [other for other in texts if texts[other] == texts[name]].index(name)
+
+    def _translation(self, variable: Variable, values: Floats) -> str:
+        text = self.expansion.expression_of.get(variable.name, variable.name)
+        if text == variable.name:
+            return _in_days(_translated(text), variable)
+        return f"np.asarray({_translated(text)})[:, {self._position(variable.name)}]"
+
+    def _polynomial(self, variable: Variable, values: Floats) -> str:
+        """For ``poly``, which patsy lacks, and for ``center`` or ``scale`` that saw rows which were dropped."""
+        (name,) = self.expansion.inputs(variable.name)
+        x = self.table[name].to_numpy(float)
+        coefficients = np.polyfit(x - x.mean(), values, self._position(variable.name) + 1)
+        return f"np.polyval({coefficients.tolist()}, {quoted(name)} - {x.mean()})"
+
+    def _code_of(self, variable: Variable, values: Floats) -> str:
+        if self._is_expression(variable.name):
+            for spell in (self._translation, self._polynomial):
+                with suppress(Exception):  # the expression is the user's, and may call what patsy does not have
+                    code = spell(variable, values)
+                    if self._gives(code, variable, values):
                         return code
-        self.precomputed.append(name)
-        return _in_days(self.column(name, variable.decode(values)), variable)
+            self.precomputed.append(variable.name)
+        return _in_days(self.column(variable.name, variable.decode(values)), variable)
 
     @cached_property
     def _pieces(self) -> dict[str, str]:
-        """The code of each evaluated column that is inside a product."""
-        assert self.expansion and self.source.table is not None
+        """The code of each column that is inside a product of the user's formula."""
         evaluated = self.expansion.evaluate(self.source.table)
         return {
-            name: self._of_expression(name, variable, encode(evaluated[name][self.source.kept], variable))
+            name: self._code_of(variable, encode(evaluated[name][self.source.kept], variable))
             for name, variable in self.expansion.variables.items()
         }
 
+    def _product(self, name: str) -> str:
+        parts = []
+        for piece in self.expansion.products[name]:
+            code = self._pieces[piece.name]
+            levels = self.expansion.variables[piece.name].levels
+            parts.append(code if piece.code is None else dummies(code, [levels[piece.code]]))
+        return f"(1.0 * {' * '.join(parts)})"
+
     def code(self, v: int) -> str:
-        """Of a variable's labels if it is a factor, or else of its numbers."""
+        """The code of a variable's labels if it is a factor, or else of its numbers."""
         if v not in self._codes:
             variable = self.design.variables[v]
             if self.expansion and variable.name in self.expansion.products:
-                parts = []
-                for piece in self.expansion.products[variable.name]:
-                    code, levels = self._pieces[piece.name], self.expansion.variables[piece.name].levels or ()
-                    parts.append(code if piece.code is None else equals(code, levels[piece.code]))
-                self._codes[v] = f"(1.0 * {' * '.join(parts)})"
+                self._codes[v] = self._product(variable.name)
             else:
-                self._codes[v] = self._of_expression(variable.name, variable, self.design.values[v])
+                self._codes[v] = self._code_of(variable, self.design.values[v])
         return self._codes[v]
 
     def response(self) -> str:
-        name, event, y = self.source.response, self.source.event, self.design.y
+        """The code of the response as numbers. Of two labels, the event is 1."""
+        name = self.source.response
+        event = self.source.event
+        y = self.design.y
         if event is None:
-            return self._of_expression(name, Variable(name), y)
-        if self.expansion and name not in self.source.table:  # type: ignore[operator]
-            return f"(1 * {self._of_expression(name, Variable(name), y)})"
+            return self._code_of(Variable(name), y)
+        if self._is_expression(name):
+            return f"(1 * {self._code_of(Variable(name), y)})"
         if self.expansion:
             labels = self.table[name]
-            return f"(1 * {equals(quoted(name), labels[read_response(labels, name)[0] == 1].tolist()[0])})"
+            return dummies(quoted(name), labels[read_response(labels, name)[0] == 1].tolist()[:1])
         if event == "True":
             return f"(1 * {self.column(name, y == 1)})"
-        labels = pd.Categorical(np.where(y == 1, event, f"not {event}"))
-        return f"(1 * ({self.column(name, labels)}.astype(str) == {literal(event)}))"
+        return dummies(self.column(name, np.where(y == 1, event, f"not {event}")) + ".astype(str)", [event])
 
     def offset(self) -> str:
-        """A Series keeps its name through a logarithm, so the name alone does not say which column it is."""
-        name = self.source.offset_name
-        is_column = name in self.table and np.array_equal(self.table[name], np.asarray(self.design.offset))
-        return self.column(str(name) if is_column else "offset", self.design.offset)
+        """A Series keeps its name through a logarithm, so the name alone does not say which column the offset is."""
+        name = str(self.source.offset_name)
+        offset: Any = self.design.offset
+        is_column = name in self.table and np.array_equal(self.table[name], offset)
+        return self.column(name if is_column else "offset", offset)
 
     def absorbed(self, j: int) -> str:
+        """The code of the labels of the j-th absorbed factor."""
         labels = self.source.absorb[j][self.source.kept]
         if isinstance(labels.name, tuple):  # a combination of columns or index levels
             parts = [self.column(name, self.source.column(name, "absorb").array) for name in labels.name]
             return "(" + " + ':' + ".join(f"{part}.astype(str)" for part in parts) + ")"
         name = labels.name if isinstance(labels.name, str) else f"absorb{j + 1}"
-        if labels.nunique() != len(np.unique(codes := read_labels(labels, "absorb"))):  # they are read without spaces
-            labels = pd.Series(codes.astype(int))
-        return self.column(name, _as_used(labels).array)
+        groups = read_labels(labels, "absorb")
+        if labels.nunique() != len(np.unique(groups)):  # the fit has merged labels that differ only in their spaces
+            return self.column(name, groups)
+        return self.column(name, _without_empty_levels(labels))

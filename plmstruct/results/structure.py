@@ -7,28 +7,31 @@ from typing import Any
 
 import pandas as pd
 
-from plmstruct.basis.terms import edges
 from plmstruct.discovery.direct import select_entries
 from plmstruct.discovery.stability import stability
 from plmstruct.hessian.path import Path
 from plmstruct.inference.analysis import Analysis
-from plmstruct.inference.covariance import Covariance
+from plmstruct.inference.cov_types import covariance_of
 from plmstruct.inference.model import Model
 from plmstruct.inference.study import Study
+from plmstruct.results.derivatives import ModelDerivatives
 from plmstruct.results.estimating import Estimating
 from plmstruct.results.export import Exporting
-from plmstruct.results.hessian import HessianResults, ModelDerivatives
+from plmstruct.results.hessian import HessianResults
 from plmstruct.results.names import linear_variables, model_line, structure_table
 from plmstruct.results.plm import PLMResults
 from plmstruct.results.plotting import Plotting
 from plmstruct.runtime import serial_blas
+from plmstruct.terms.base import edges
 
 
 def path_of(model: Model) -> Path | None:
     """That of the pairwise loss: the one behind a direct verdict, or else one for the nonlinear variables."""
     verdict = model.verdict
-    if verdict.selection or not model.fit.terms:
-        return verdict.selection.path if verdict.selection else None
+    if verdict.selection:
+        return verdict.selection.path
+    if not model.fit.terms:
+        return None
     return select_entries(model.fit.without(model.fit.terms), sorted(verdict.nonlinear), verdict.options.seed).path
 
 
@@ -44,7 +47,9 @@ class StructureResults(Estimating, Exporting, Plotting):
     """
 
     def __init__(self, study: Study, progress: bool | None) -> None:
-        self._study, self._progress, model = study, progress, study.model
+        self._study = study
+        self._progress = progress
+        model = study.model
         names = model.design.names
         self.nonlinear = [names[v] for v in sorted(model.verdict.nonlinear)]
         self.linear = [names[v] for v in linear_variables(model)]
@@ -52,23 +57,9 @@ class StructureResults(Estimating, Exporting, Plotting):
         self.nobs = model.design.n
 
     @cached_property
-    def _sandwich_study(self) -> Study:
-        model = self._study.model.with_observed_information()
-        return (
-            self._study if model is self._study.model else replace(self._study, model=model, observed_information=True)
-        )
-
-    def _analyse(
-        self, cov_type: str | None, cov_kwds: Mapping[str, Any] | None, double_selection: bool, use_t: bool
-    ) -> Analysis:
-        covariance = Covariance.of(cov_type, cov_kwds, self._study.model)
-        study = self._study if covariance.kind == "nonrobust" else self._sandwich_study
-        return Analysis(study if double_selection else replace(study, double_selection=False), covariance, use_t)
-
-    @cached_property
     @serial_blas()
     def _analysis(self) -> Analysis:  # type: ignore[override]
-        return self._analyse(None, None, True, True)
+        return Analysis(self._study, covariance_of(self._study.model, None, None))
 
     @cached_property
     @serial_blas()
@@ -101,7 +92,8 @@ class StructureResults(Estimating, Exporting, Plotting):
         double_selection : give each estimate the controls that keep its interval valid after the selection.
         use_t : refer tests and intervals to the t distribution, not the normal.
         """
-        return PLMResults(self._analyse(cov_type, cov_kwds, double_selection, use_t))
+        study = self._study if double_selection else replace(self._study, double_selection=False)
+        return PLMResults(Analysis(study, covariance_of(study.model, cov_type, cov_kwds), use_t))
 
     @cached_property
     def plm(self) -> PLMResults:
@@ -143,7 +135,8 @@ class StructureResults(Estimating, Exporting, Plotting):
     def stability(self, n_resamples: int = 100, n_jobs: int | None = None) -> pd.DataFrame:
         """How often each variable is nonlinear in random halves of the rows, or of the clusters. Runs on joblib."""
         model = self._study.model
-        return stability(model.design, model.verdict.options, n_resamples, n_jobs, self._progress)
+        units = model.fit.dependence.units
+        return stability(model.design, units, model.verdict.options, n_resamples, n_jobs, self._progress)
 
     def __repr__(self) -> str:
         return f"<StructureResults: {model_line(self._study.model)}>"

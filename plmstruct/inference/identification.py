@@ -1,0 +1,95 @@
+"""Which slopes the data can tell, and why not the others."""
+
+import numpy as np
+
+from plmstruct.arrays import sums_of_squares
+from plmstruct.data.design import Design, Source
+from plmstruct.discovery.stage import Verdict
+from plmstruct.fitting.reml import Fit
+from plmstruct.inference.model import Model, Slope, Unidentified
+
+_NEGLIGIBLE_PART = 1e-5  # of a collinear column's length
+
+
+def _slopes_of(verdict: Verdict, v: int) -> list[Slope]:
+    sample = verdict.fit.sample
+    basis = sample.basis
+    scale = sample.unit if basis.is_factor[v] else sample.unit / basis.margins[v].scale
+    lines = basis.lines(v, whole=v in verdict.whole)
+    return [Slope(label, v, column, scale) for label, column in zip(sample.design.variables[v].labels, lines)]
+
+
+def _collinear_with(fit: Fit, position: int) -> set[int]:
+    """The variables whose earlier columns add up to this one."""
+    sample = fit.sample
+    columns = fit.columns[: position + 1]
+    gram = sample.gram(columns)[1:, 1:]
+    root = fit.root[:position, :position]
+    coefficients = root.T @ (root @ gram[:-1, -1])
+    parts = np.abs(coefficients) * np.sqrt(gram.diagonal()[:-1].clip(0))
+    length = np.sqrt(sample.raw_squares(columns, gram.diagonal())[-1])
+    owners = sample.basis.variables_of(columns[:-1])[parts > _NEGLIGIBLE_PART * length, 0]
+    return set(owners.tolist()) - {-1}
+
+
+def _carried_by_others(reason: str) -> Unidentified:
+    return Unidentified(reason, f"is {reason}, whose estimates include its effect")
+
+
+def _collinearity(design: Design, partners: set[int]) -> Unidentified:
+    if not partners:
+        reason = "constant within, or explained by, the absorbed groups"
+        return Unidentified(reason, f"is {reason}")
+    names = ", ".join(design.names[v] for v in sorted(partners))
+    return _carried_by_others(f"collinear with {names}" + (" and the absorbed effects" if design.absorb else ""))
+
+
+def _separated(fit: Fit, slopes: list[Slope]) -> list[Slope]:
+    """The slopes that have most of their squared weights on rows which are predicted perfectly."""
+    sample = fit.sample
+    if not sample.separated.any() or not slopes:
+        return []
+    loadings = fit.root[:, [fit.columns.index(slope.column) for slope in slopes]].T @ fit.root
+    on_separated = sums_of_squares(loadings @ sample.reader(fit.columns)(np.flatnonzero(sample.separated)))
+    on_all = np.sum(loadings @ sample.gram(fit.columns)[1:, 1:] * loadings, axis=1)
+    return [slope for slope, share in zip(slopes, on_separated / on_all) if share > 0.5]
+
+
+def identify(verdict: Verdict, source: Source) -> Model:
+    fit = verdict.fit
+    design = fit.sample.design
+    places = {column: j for j, column in enumerate(fit.fixed)}
+    slopes: list[Slope] = []
+    lost: list[Slope] = []
+    unidentified: dict[str, Unidentified] = {}
+    partners_of: dict[int, set[int]] = {}
+    for v, variable in enumerate(design.variables):
+        if v in verdict.options.omitted:
+            continue
+        if not fit.sample.basis.varies(v):
+            unidentified[variable.name] = Unidentified("constant", "is constant")
+            lost += _slopes_of(verdict, v)
+        elif v not in verdict.order:
+            parent = design.names[verdict.derived[v]]
+            unidentified |= dict.fromkeys(variable.labels, _carried_by_others(f"a function of {parent}"))
+        else:
+            for slope in _slopes_of(verdict, v):
+                if fit.edf[places[slope.column]]:
+                    slopes.append(slope)
+                    continue
+                partners = _collinear_with(fit, places[slope.column])
+                unidentified[slope.label] = _collinearity(design, partners)
+                partners_of.setdefault(v, set()).update(partners)
+                lost.append(slope)
+
+    # A curve keeps its collinear line, by which its average effect is known to have no estimate either.
+    dropped = {slope.column for slope in lost if slope.variable not in verdict.nonlinear}
+    if dropped:
+        fit = fit.without(fixed=dropped)
+    for slope in _separated(fit, slopes):
+        slopes.remove(slope)
+        explanation = "predicts the response perfectly on some rows (separation)"
+        unidentified[slope.label] = Unidentified("separation", explanation)
+    estimated = {slope.variable for slope in slopes}
+    collinear = {v: partners for v, partners in partners_of.items() if v not in estimated}
+    return Model(verdict=verdict, source=source, fit=fit, slopes=slopes, unidentified=unidentified, collinear=collinear)
