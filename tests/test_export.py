@@ -291,3 +291,7 @@ def test_a_column_may_be_named_like_a_number(rng):
     X = pd.DataFrame({"inf": rng.normal(size=200)})
     res = plmstruct.fit(X, X.inf + rng.normal(size=200))
     assert res.to_statsmodels().params.iloc[1] == pytest.approx(res.params.inf)
+
+
+def test_the_response_may_be_named_like_a_function_of_patsy(table):
+    exported(plmstruct.fit(table[["a", "x"]], table.y.rename("C"), absorb=table.firm))

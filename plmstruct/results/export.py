@@ -67,8 +67,8 @@ class Exporting:
             )
         model = self._analysis.model
         spelling = Spelling(model.design, model.source)
+        left = spelling.response()  # first, since its name may hide one of patsy's functions
         right = right_side(model, spelling)
-        left = spelling.response()
         if model.design.offset is not None:
             offset = spelling.offset()
             if "offset" not in _estimator(model).keywords:
