@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 import plmstruct
 from benchmarks.open_designs import PLACES_AND_DATES, SHARED_VALUES
+from benchmarks.scenarios import draw
 from plmstruct.basis.cells import nested_cells
 from plmstruct.fitting.absorb import PartialAbsorber
 from plmstruct.kernels.calendar import levels_in
@@ -118,3 +119,9 @@ def test_partial_absorption_whitens_a_random_effect(seed, correlation):
 
 def test_a_curve_of_a_variable_that_follows_the_calendar_does_not_hide_it():
     assert all("when" in res.nonlinear for res in fits(PLACES_AND_DATES["holidays"], 40))
+
+
+def test_a_map_that_no_variable_follows_costs_no_precision():
+    sample = draw("friedman", 0)
+    res = plmstruct.fit(sample.X, sample.y)
+    assert (res.bse < 1.25 * res.fit_plm(double_selection=False).bse).all()

@@ -31,6 +31,7 @@ from plmstruct.terms.waves import Waves
 _LEAST_SHARE = 0.003  # of the weights' sum of squares, that a control must explain
 _COLUMN_SHARE = 0.0005  # and this much more for each of its columns
 _BUMP_SHARE = 0.0002  # or for each of those of a surface
+_FOLLOWED_SHARE = 0.01
 _SEARCHED_ROWS = 10_000  # they show a control with the least share at six standard errors, so more would add little
 _VARIANCE = 0.1  # the prior variance of a selected control's columns, over that of the error
 _TESTED_COLUMNS = 100  # for a slope in one round
@@ -178,6 +179,18 @@ def _waves_beside_steps(model: Model, taken: dict[Term, Block]) -> Iterator[Bloc
             yield Waves(variables).block(model.basis, 1)
 
 
+def _is_followed(model: Model, slopes: list[Slope], term: Term) -> bool:
+    """Whether one of the model's terms explains plainly more than chance would of some other variable's line.
+
+    A slope's variance is the sum of squares of its column of ``root``. The share in the term's rows is a partial R^2.
+    """
+    fit = model.undersmoothed
+    others = [slope for slope in slopes if model.barred(slope.variable).isdisjoint(term.variables)]
+    squares = fit.root[:, [fit.fixed.index(slope.column) for slope in others]] ** 2
+    share = np.max(squares[fit.spans[term]].sum(axis=0) / squares.sum(axis=0), initial=0)
+    return bool(share > _FOLLOWED_SHARE + 2 * fit.term_edf(term) / fit.df)
+
+
 def find_controls(model: Model) -> Controls:
     sources = model.control_sources
     slopes = [slope for slope in model.slopes if not model.barred(slope.variable).issuperset(sources)]
@@ -189,11 +202,12 @@ def find_controls(model: Model) -> Controls:
     taken = _selected_blocks(model, slopes, standing)
     controls = _with_selected(standing, taken)
 
-    # A bias needs both a variable and y to follow the detail. So the terms that y shows get two more resolutions,
-    # and those that only a variable shows get just their second.
-    finer = [(term, block.resolution + 2) for term, block in model.fit.terms.items()]
-    finer += [(term, 1) for term, block in taken.items() if not block.resolution]
-    blocks = [term.block(model.basis, resolution) for term, resolution in finer if term.hides_detail(model.basis)]
+    # Hidden detail is a bias only if y and a variable both follow it. If both show the term, it gets two more
+    # resolutions. If only the variable does, it gets just its second.
+    basis = model.basis
+    shown = [term for term in model.fit.terms if term.hides_detail(basis) and _is_followed(model, slopes, term)]
+    blocks = [term.block(basis, model.fit.terms[term].resolution + 2) for term in shown]
+    blocks += [term.block(basis, 1) for term in taken if term.hides_detail(basis)]
     blocks += _waves_beside_steps(model, taken)
     columns = (column for block in blocks for column in block.columns)
     return replace(controls, selected=controls.selected | dict.fromkeys(columns, _VARIANCE))
