@@ -1,29 +1,36 @@
 """Cross-validated error and speed on real tables, against mgcv in the same run: python -m benchmarks.real [more]"""
 
 import json
+import os
 import subprocess
 import sys
 import tempfile
+import time
 import warnings
 
 import numpy as np
 
 import plmstruct
-from benchmarks.common import HERE, print_table, seconds
+from benchmarks.common import HERE, print_table
 from benchmarks.real_data import FURTHER, REGRESSIONS, folds, table
 
 
 def peer(X, y, mode):
     """mgcv's squared error over the folds, and its mean seconds for a fit."""
-    fold = np.empty(len(y), dtype=int)
-    for k, (_, test) in enumerate(folds(len(y))):
+    predicted, seconds = predicted_in_r("mgcv_predict.R", [mode], X, {"y": y})
+    return np.mean((predicted - y) ** 2), seconds
+
+
+def predicted_in_r(script, options, X, outcome, **environment):
+    """Each fold's predictions from the others, and the mean seconds for a fit."""
+    fold = np.empty(len(X), dtype=int)
+    for k, (_, test) in enumerate(folds(len(X))):
         fold[test] = k
     with tempfile.TemporaryDirectory() as folder:
-        X.add_prefix("x").assign(y=y, fold=fold).to_csv(file := f"{folder}/table.csv", index=False)
-        done = subprocess.run(
-            ["Rscript", HERE / "mgcv_predict.R", mode, file], capture_output=True, text=True, check=True
-        )
-        return np.mean((np.loadtxt(f"{file}.out") - y) ** 2), json.loads(done.stdout)["seconds"]
+        X.add_prefix("x").assign(**outcome, fold=fold).to_csv(file := f"{folder}/table.csv", index=False)
+        command = ["Rscript", HERE / script, *options, file]
+        done = subprocess.run(command, capture_output=True, text=True, check=True, env=os.environ | environment)
+        return np.loadtxt(f"{file}.out"), json.loads(done.stdout)["seconds"]
 
 
 def estimated(X, y, **options):
@@ -31,13 +38,21 @@ def estimated(X, y, **options):
     return res, res.effects.bse
 
 
-def ours(X, y):
-    squares, times = 0, []
+def predicted_by_us(X, y, family="gaussian", **by_row):
+    """Likewise."""
+    predicted, times = np.empty(len(y)), []
     for train, test in folds(len(y)):
-        part, fits = (X.iloc[train], y.iloc[train]), []
-        times.append(seconds(lambda part=part, fits=fits: fits.append(estimated(*part)[0])))
-        squares += ((fits[0].predict(X.iloc[test]) - y.iloc[test]) ** 2).sum()
-    return squares / len(y), np.mean(times)
+        options = {option: values.iloc[train] for option, values in by_row.items()}
+        start = time.perf_counter()
+        res, _ = estimated(X.iloc[train], y.iloc[train], family=family, **options)
+        times.append(time.perf_counter() - start)
+        predicted[test] = res.predict(X.iloc[test])
+    return predicted, np.mean(times)
+
+
+def ours(X, y):
+    predicted, seconds = predicted_by_us(X, y)
+    return np.mean((predicted - y) ** 2), seconds
 
 
 def largest_move(X, y):
@@ -54,10 +69,10 @@ def main(which=""):
     estimated(*table(*REGRESSIONS["ames"]))  # loads the kernels
     for name, source in (FURTHER if which == "more" else REGRESSIONS).items():
         X, y = table(*source)
-        (error, time), additive, (paired, peer_time) = ours(X, y), peer(X, y, "additive")[0], peer(X, y, "pairs")
-        ratios.append((error / min(additive, paired), peer_time / time))
+        (error, seconds), additive, (paired, peer_time) = ours(X, y), peer(X, y, "additive")[0], peer(X, y, "pairs")
+        ratios.append((error / min(additive, paired), peer_time / seconds))
         moves = [f"{move:.2f}" for move in largest_move(X, y)]
-        times = f"{1000 * time:.0f}", f"{1000 * peer_time:.0f}", f"{ratios[-1][1]:.2f}x"
+        times = f"{1000 * seconds:.0f}", f"{1000 * peer_time:.0f}", f"{ratios[-1][1]:.2f}x"
         rows.append(
             [f"`{name}`", f"{len(y):,}", f"{ratios[-1][0]:.2f}", *times, len(plmstruct.fit(X, y).indices), *moves]
         )

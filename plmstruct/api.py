@@ -85,6 +85,10 @@ def fit(
     time: Any = None,
     family: Any = "gaussian",
     offset: Any = None,
+    exposure: Any = None,
+    trials: Any = None,
+    event: Any = None,
+    entry: Any = None,
     treatment: Any = None,
     instruments: Any = None,
     missing: str = "drop",
@@ -109,8 +113,12 @@ def fit(
     absorb : fixed-effect labels, one column or several. Like ``groups``, it may name levels of the index of ``X``.
     time : each row's time, so that tests and errors allow for serial correlation. Default: a date column of ``X`` with
         no repeats, if there are no clusters. ``False`` takes none.
-    family : ``"gaussian"``, ``"logit"``, ``"probit"`` or ``"poisson"``, or the statsmodels family of one of these.
+    family : ``"gaussian"``, ``"logit"``, ``"probit"``, ``"poisson"`` or ``"cox"``, or statsmodels' family for one.
     offset : added on the scale of the link.
+    exposure : under ``"poisson"``, person-time or population. Its logarithm is the offset.
+    trials : under ``"logit"`` and ``"probit"``, the number of trials, of which ``y`` counts the successes.
+    event, entry : under ``"cox"``, whether the duration ``y`` ended in the event, and when the row came at risk.
+        ``absorb`` then gives each group its own baseline hazard.
     treatment : the name of the variable whose effect is the point of the study. It always has a slope.
     instruments : columns that move the treatment and are not in ``X``.
     missing : ``"drop"`` or ``"raise"``.
@@ -122,9 +130,7 @@ def fit(
         rows, columns = tables.as_frame(X, "X").shape
         check_size(rows, columns, Tuning())
     options = _search_options(alpha, min_effect, method, seed, family)
-    row_options = RowOptions(
-        weights=weights, groups=groups, strata=strata, absorb=absorb, time=time, offset=offset, instruments=instruments
-    )
+    row_options = RowOptions.among(locals())
     design, source = read_design(
         X,
         y,
@@ -154,6 +160,10 @@ def fit_formula(
     time: Any = None,
     family: Any = "gaussian",
     offset: Any = None,
+    exposure: Any = None,
+    trials: Any = None,
+    event: Any = None,
+    entry: Any = None,
     treatment: Any = None,
     instruments: Any = None,
     missing: str = "drop",
@@ -170,9 +180,7 @@ def fit_formula(
     from plmstruct.data.formula import read_formula
 
     options = _search_options(alpha, min_effect, method, seed, family)
-    row_options = RowOptions(
-        weights=weights, groups=groups, strata=strata, absorb=absorb, time=time, offset=offset, instruments=instruments
-    )
+    row_options = RowOptions.among(locals())
     design, source, held, spelled = read_formula(
         formula,
         data,

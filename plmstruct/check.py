@@ -26,7 +26,7 @@ from plmstruct.discovery.stage import discover
 from plmstruct.discovery.start import linear_fit
 from plmstruct.discovery.testing import weigh_evidence
 from plmstruct.errors import check_count, check_number
-from plmstruct.fitting.reml import EXACTLY, Fit
+from plmstruct.fitting.reml import Fit
 from plmstruct.inference.identification import identify
 from plmstruct.inference.model import Model
 from plmstruct.likelihoods.choice import likelihood_of
@@ -144,7 +144,7 @@ def _table(design: Design, source: Source, options: Options) -> pd.DataFrame:
         raise ValueError("formula: its terms use no column of data, so there is nothing to search.")
     basis = Basis(whole)
     terms = [whole.names.index(name) for name in design.names]
-    null = linear_fit(whole, basis, terms, replace(options, held=frozenset(terms))).converged(EXACTLY)
+    null = linear_fit(whole, basis, terms, replace(options, held=frozenset(terms))).exactly_converged()
     lines = _absent_lines(null, [v for v in candidates if v not in terms])
 
     share = 1 - _LINES_SHARE if lines else 1.0
@@ -175,6 +175,10 @@ def check_formula(
     time: Any = None,
     family: Any = "gaussian",
     offset: Any = None,
+    exposure: Any = None,
+    trials: Any = None,
+    event: Any = None,
+    entry: Any = None,
     missing: str = "drop",
     seed: int = 0,
     progress: bool | None = None,
@@ -189,7 +193,7 @@ def check_formula(
     check_number(alpha, "alpha", 0, ENTRY)
     check_count(seed, "seed", 0)
     options = Options(alpha=float(alpha), seed=int(seed), likelihood=likelihood_of(family), held_are_terms=True)
-    row_options = RowOptions(weights=weights, groups=groups, strata=strata, absorb=absorb, time=time, offset=offset)
+    row_options = RowOptions.among(locals())
     design, source, *_ = read_formula(
         formula,
         data,

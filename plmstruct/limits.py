@@ -2,6 +2,7 @@
 
 MIN_ROWS = 10
 MIN_SPARE_ROWS = 5  # beyond one for each coefficient
+MIN_DF = 3  # residual degrees of freedom of the linear model
 MAX_VARIABLES = 500
 MAX_LINEAR_COLUMNS = 2_000  # a factor counts one for each level but the first
 MAX_CONTROLS = 5_000  # replaces both limits above when there is a treatment

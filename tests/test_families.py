@@ -89,7 +89,7 @@ def test_separation_names_the_column_and_leaves_the_other_slopes(family):
     X, y = data(family)
     rare = (np.arange(N) < 200) & (y == 0)
     with pytest.warns(plmstruct.PLMWarning, match="No estimate for rare.*separation"):
-        res = plmstruct.fit(X.assign(rare=1 * rare), y, family=family, linear=list(X))
+        res = plmstruct.fit(X.assign(rare=1 * rare), y, family=family, linear=[*X, "rare"])
     rest = plmstruct.fit(X[~rare], y[~rare], family=family, linear=list(X))
     np.testing.assert_allclose(res.params, rest.params, rtol=1e-3)
 
@@ -103,6 +103,6 @@ def test_complete_separation_and_bad_families_are_refused():
 
 
 def test_a_fit_that_does_not_converge_says_so(monkeypatch):
-    monkeypatch.setattr("plmstruct.fitting.reml._MAX_NEWTON_STEPS", 1)
+    monkeypatch.setattr("plmstruct.fitting.reml._MAX_NEWTON_STEPS", 0)
     with pytest.warns(plmstruct.ConvergenceWarning):
         plmstruct.fit(*data("poisson"), family="poisson")

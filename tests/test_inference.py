@@ -12,7 +12,7 @@ from statsmodels.regression.linear_model import RegressionResults
 import plmstruct
 from benchmarks.scenarios import draw
 from plmstruct import limits
-from plmstruct.fitting.absorb import Absorber
+from plmstruct.fitting.absorb import FixedEffects
 
 N = 240
 FIRM, YEAR, REGION = np.random.default_rng(9).integers([[15], [4], [12]], size=(3, N))
@@ -337,6 +337,6 @@ def test_groups_that_the_model_pools_get_their_own_effects(rng):
 def test_effects_that_are_all_nested_in_the_clusters_cost_no_degrees_of_freedom():
     firm, year = np.divmod(np.arange(500), 5)
     state = firm // 10
-    assert Absorber((firm, 5 * state + year), np.ones(500)).rank_across(state) == 0
-    assert Absorber((firm, state, year), np.ones(500)).rank_across(state) == 4
-    assert Absorber((firm, year), np.ones(500)).rank_across(state) == 4
+    assert FixedEffects((firm, 5 * state + year), np.ones(500)).rank_across(state) == 0
+    assert FixedEffects((firm, state, year), np.ones(500)).rank_across(state) == 4
+    assert FixedEffects((firm, year), np.ones(500)).rank_across(state) == 4

@@ -10,7 +10,7 @@ import plmstruct
 from benchmarks.open_designs import PLACES_AND_DATES, SHARED_VALUES
 from benchmarks.scenarios import draw
 from plmstruct.basis.cells import nested_cells
-from plmstruct.fitting.absorb import PartialAbsorber
+from plmstruct.fitting.absorb import RandomEffects
 from plmstruct.kernels.calendar import levels_in
 
 pytestmark = pytest.mark.filterwarnings("ignore:Rows that share a value")
@@ -112,7 +112,8 @@ def test_small_groups_are_found_on_all_the_rows(rng):
 def test_partial_absorption_whitens_a_random_effect(seed, correlation):
     groups = np.append(np.arange(5), np.random.default_rng(seed).integers(5, size=20))
     dummies = np.eye(5)[groups]
-    transform = np.eye(25) - PartialAbsorber(groups, np.ones(25), correlation).effects(dummies) @ dummies.T
+    absorber = RandomEffects(groups, np.ones(25), correlation)
+    transform = np.eye(25) - absorber.effects(dummies) @ dummies.T * absorber.factors
     covariance = correlation * dummies @ dummies.T + (1 - correlation) * np.eye(25)
     np.testing.assert_allclose(transform @ covariance @ transform.T, (1 - correlation) * np.eye(25), atol=1e-12)
 

@@ -40,8 +40,7 @@ def test_functions_of_statsmodels_accept_it(wage1):
     partial, whole = OLSInfluence(plm), plm.get_influence()
     assert partial.hat_matrix_diag.sum() == pytest.approx(len(plm.params))
     assert np.corrcoef(partial.dfbetas[:, 0], whole.dfbetas[:, 0])[0, 1] > 0.99
-    with pytest.raises(NotImplementedError, match="to_statsmodels"):
-        plm.get_prediction()
+    np.testing.assert_allclose(plm.get_prediction().predicted_mean, plm.fittedvalues)
 
 
 def test_diagnostics_equal_those_of_the_plain_regression(wage1):

@@ -289,6 +289,12 @@ class Basis:
 
         return by_rows(coefficients.shape[:-1], values.shape[1], len(numbers), combined)
 
+    def sums(self, values: Floats, columns: Ints, weights: Floats) -> Floats:
+        """Each column's weighted sum over the rows."""
+        return sum_over_rows(
+            len(weights), len(columns), lambda rows: self.evaluate(values, columns, rows) @ weights[rows]
+        )
+
     def gram(self, values: Floats, columns: Sequence[Column] | Ints) -> Floats:
         """The columns' inner products at these values, with no weights and no absorbed effects."""
         numbers = as_array(columns)

@@ -242,6 +242,12 @@ def read_response(column: pd.Series, name: str) -> tuple[Floats, str | None]:
     raise ValueError(f"{name} must be numeric or have two different labels, but it holds {reprlib.repr(levels)[1:-1]}.")
 
 
+def read_event(column: pd.Series) -> tuple[Floats, str | None]:
+    """Likewise. Unlike a response, it may be true in every row."""
+    values, label = read_response(column, "event")
+    return (values, label) if label else (read_numbers(column, "event"), None)
+
+
 def read_labels(column: pd.Series, name: str) -> Floats:
     """Cluster or fixed-effect labels of any type as codes, NaN where missing."""
     if not types.is_numeric_dtype(column):

@@ -40,6 +40,13 @@ class Strata(NamedTuple):
     units: Ints
 
 
+class FollowUp(NamedTuple):
+    """A row is at risk after its entry, up to and at its duration y. With no late entry, that is minus infinity."""
+
+    event: Mask
+    entry: Floats
+
+
 class RandomEffect(NamedTuple):
     """The rows that share a value of this variable have errors with this correlation."""
 
@@ -66,6 +73,8 @@ class Design:
     instruments: Floats | None = None
     random_effect: RandomEffect | None = None
     strata: Strata | None = None  # ``groups`` are then the sampling units
+    trials: Floats | None = None  # y is then the share of successes, and the weights include the trials
+    follow_up: FollowUp | None = None
 
     @property
     def n(self) -> int:
@@ -105,7 +114,8 @@ class Design:
 
     @cached_property
     def draws(self) -> Floats:
-        extras = [x.astype(float) for x in (self.weights, self.offset, self.time) if x is not None]
+        event = self.follow_up and self.follow_up.event
+        extras = [x.astype(float) for x in (self.weights, self.offset, self.time, event) if x is not None]
         return uniform_draws([self.y, *self.values, *extras])
 
     def linear_columns(self, variables: Sequence[int]) -> tuple[Floats, Ints]:
@@ -131,6 +141,8 @@ class Design:
             None if self.instruments is None else self.instruments.take(rows, axis=1),
             self.random_effect,
             self.strata and Strata(compact(self.strata.codes[rows]), self.strata.units[rows]),
+            None if self.trials is None else self.trials[rows],
+            self.follow_up and FollowUp(self.follow_up.event[rows], self.follow_up.entry[rows]),
         )
 
 
@@ -147,9 +159,10 @@ class Source:
     expand: Callable[[pd.DataFrame], pd.DataFrame] | None = field(default=None, repr=False)
     instrument_names: tuple[str, ...] = ()  # one for each row of ``Design.instruments``
     time_name: str | None = None
-    offset_name: str | None = None  # None if there is no offset
+    # Each option that was given one value for each row, and the column of a formula's table that holds it, if any.
+    given: Mapping[str, str | None] = field(default_factory=dict)
     mean_weight: float = 1.0
-    event: str | None = None  # the label of the response that is coded 1
+    event: str | None = None  # the label of the response, or of a duration's event, that is coded 1
     zero_groups: tuple[int, int] = (0, 0)  # absorbed groups dropped for a response stuck at a bound, and their rows
     inputs: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # the raw columns behind each candidate
     values: Floats | None = field(default=None, repr=False)  # the design's own array
@@ -193,6 +206,14 @@ class Source:
             blank = pd.DataFrame(index=self.index if every_row else index)
             for column in tables.Aligner(blank, blank).columns(part, argument):
                 found.append((column[self.kept] if every_row else column).set_axis(index))
+        return found
+
+    def absorbed_labels(self) -> list[pd.Series]:
+        """On the kept rows, with a combination such as ``sector:year`` as its parts."""
+        found = []
+        for labels in self.absorb:
+            is_combination = isinstance(labels.name, tuple)
+            found += [self.column(name, "absorb") for name in labels.name] if is_combination else [labels[self.kept]]
         return found
 
     def encode(self, X: Any) -> tuple[Floats, pd.Index]:

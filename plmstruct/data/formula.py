@@ -53,6 +53,14 @@ def _check_references(expansion: Expansion, design: Design) -> None:
             warn(f"{problem}, so the reference is {used!r}.")
 
 
+def _column_that_holds(data: Any, table: pd.DataFrame) -> str | None:
+    """The name alone does not tell: a Series keeps its name through a logarithm."""
+    column = tables.Aligner(table, table).column(data, "")
+    name = str(column.name)
+    is_same = name in naming.available(table) and naming.look_up(name, table, "").array.equals(column.array)
+    return name if is_same else None
+
+
 def read_formula(
     formula: str,
     data: Any,
@@ -74,7 +82,7 @@ def read_formula(
     for argument, value in vars(row_options).items():
         options[argument], named_by[argument] = naming.resolve(value, table, argument)
     reserved = set().union(*named_by.values())
-    parsed = parse(formula, [name for name in table if name not in reserved])
+    parsed = parse(formula, [name for name in table if name not in reserved], namespace)
 
     outside = _outside_columns(parsed.value_names, table, namespace)
     table = table.assign(**outside)  # a copy too, so that the user's later edits do not reach the result
@@ -132,5 +140,6 @@ def read_formula(
     _check_references(expansion, design)
 
     inputs_of = {name: expansion.inputs(name) for name in design.names}
-    source = replace(source, expand=expansion, inputs=inputs_of, table=table)
+    given = {option: _column_that_holds(options[option], table) for option in source.given}
+    source = replace(source, expand=expansion, inputs=inputs_of, table=table, given=given)
     return design, source, expansion.held, partial(_spelled, design.names)

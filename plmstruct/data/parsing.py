@@ -2,8 +2,9 @@
 
 import keyword
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from formulaic import Formula
 from formulaic.errors import FormulaicError
@@ -18,6 +19,17 @@ _TERMINAL_COLOUR = r"\x1b\[[\d;]*m"
 _QUOTED_KEYWORD = f"`({'|'.join(keyword.kwlist)})`"
 # A name that is called, indexed or passed to map() is a function or a look-up table, whatever its length.
 _NAME_OF_VALUES = r"(?<![\w.])(?<!map\()[^\W\d]\w*\b(?!\s*[(\[]|\.i?loc)"
+_TRIALS = "Make the successes the response, and pass trials= (or, for a share, weights=)."
+_CURVES = "Write the plain variable: curves and interactions are found, or asked for with nonlinear=."
+# Functions of R's formulas, and what takes their place.
+_OPTIONS = {
+    "Surv": "Make the duration the response, and pass family='cox', event= and any entry=.",
+    "cbind": _TRIALS,
+    "offset": "Pass offset=, or exposure= for what is not yet a logarithm.",
+    "strata": "Pass absorb= for separate baselines, or strata= for a survey's strata.",
+    "cluster": "Pass groups=.",
+    **dict.fromkeys(["s", "ti", "pspline", "rcs", "fp"], _CURVES),
+}
 _MARK = "\N{ZERO WIDTH SPACE}"
 
 
@@ -40,8 +52,8 @@ def _warn_of_powers(unquoted: str) -> None:
         warn(power.expand(r"formula: \g<0> means \1 crossed with itself. A power is I(\1**\2)."))
 
 
-def parse(formula: str, available: Sequence[str]) -> Parsed:
-    """``available`` holds the columns for which ``.`` stands."""
+def parse(formula: str, available: Sequence[str], namespace: Mapping[str, Any]) -> Parsed:
+    """``available`` holds the columns for which ``.`` stands, and ``namespace`` the user's own functions."""
     if not isinstance(formula, str):
         raise TypeError(f"formula must be a string; got {type(formula).__name__}.")
     unquoted = re.sub(_QUOTED, "", formula)
@@ -50,6 +62,9 @@ def parse(formula: str, available: Sequence[str]) -> Parsed:
             "formula: instruments are not written in the formula. List the treatment among the terms and name the "
             'rest, as in fit_formula("y ~ d + x", data, treatment="d", instruments="z"); fixed effects go in absorb=.'
         )
+    for name in re.findall(r"(?<![\w.])(\w+)\s*\(", unquoted):
+        if name in _OPTIONS and not callable(namespace.get(name)):
+            raise ValueError(f"formula: {name}() is not written in the formula. {_OPTIONS[name]}")
     _warn_of_powers(unquoted)
 
     # Formulaic drops the backticks around a Python keyword. With an invisible mark, it is no keyword.
@@ -66,7 +81,10 @@ def parse(formula: str, available: Sequence[str]) -> Parsed:
     left = getattr(sides, "lhs", ())
     right = getattr(sides, "rhs", ())
     if isinstance(left, tuple) or isinstance(right, tuple) or [len(term.factors) for term in left] != [1]:
-        raise ValueError("formula must be 'y ~ x1 + x2', with one response and no '|'; pass fixed effects as absorb=.")
+        raise ValueError(
+            "formula must be 'y ~ x1 + x2', with one response and no '|'. Compute a response inside I(), pass fixed "
+            "effects as absorb=, and for successes out of trials pass trials=."
+        )
     if "1" not in map(str, right):
         raise ValueError("formula: the constant belongs to h and cannot be removed.")
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,8 @@ from plmstruct.data.rows import NO_ROW_OPTIONS, RowOptions
 from plmstruct.errors import TooLittleInformation, check_choice, positions_of
 from plmstruct.likelihoods.base import Likelihood
 from plmstruct.likelihoods.least_squares import LEAST_SQUARES
+
+_OF_SEVERAL_COLUMNS = ("groups", "strata", "absorb", "instruments")
 
 
 def _complete_rows(read: list[tuple[str, Floats]], missing: str) -> Mask:
@@ -42,8 +45,11 @@ def _without_unused_levels(variable: Variable, codes: Floats) -> Variable:
     return replace(variable, levels=tuple(level for level, seen in zip(variable.levels, used) if seen))
 
 
-def _check_rows(rows: int, given: int, coefficients: int) -> None:
+def _check_rows(rows: int, given: int, coefficients: int, is_grouped: bool) -> None:
+    """A row that counts the events in a group says more than a single row, so such a table may be shorter."""
     needed = max(limits.MIN_ROWS, coefficients + limits.MIN_SPARE_ROWS)
+    if is_grouped:
+        needed = coefficients + 1 + limits.MIN_DF
     if rows < needed:
         causes = "missing values, zero weight or no information"
         dropped = f" after dropping {given - rows:,} with {causes}" if given > rows else ""
@@ -60,7 +66,6 @@ def _check_shape(rows: int, width: int, many_controls: bool) -> None:
             "dummies as one factor or as absorb=."
         )
     tables.check_size(rows, width, many_controls)
-    _check_rows(rows, rows, 1 if many_controls else width)
 
 
 def _read_covariates(frame: pd.DataFrame, categorical: Any, many_controls: bool) -> tuple[list[Variable], Floats]:
@@ -124,6 +129,35 @@ def _survey(strata: list[Floats], groups: list[Floats], kept: Mask) -> tuple[tup
     return (compact(units[kept]),), Strata(compact(strata[0][kept]), counts[kept].astype(np.int64))
 
 
+def _dependence(
+    labels: dict[str, list[Floats]], time: Floats | None, kept: Mask
+) -> tuple[tuple[Ints, ...], Strata | None, Ints | None]:
+    """The clusters, any survey's strata, and the rank of each row's time."""
+    order = None if time is None else ranks(time[kept])
+    if order is not None and order.max() == 0:
+        raise ValueError("time has only one value.")
+    if not labels["strata"]:
+        return check_clusters(tuple(compact(codes[kept]) for codes in labels["groups"]), "groups"), None, order
+    if order is not None:
+        raise ValueError("strata and time cannot be combined: a survey's errors come from its sampling units.")
+    units, strata = _survey(labels["strata"], labels["groups"], kept)
+    return check_clusters(units, "groups"), strata, None
+
+
+def _read_instruments(parts: list[pd.Series], frame: pd.DataFrame) -> list[tuple[Variable, Floats]]:
+    for part in parts:
+        if isinstance(part.name, str) and part.name in frame.columns:
+            raise naming.instrument_in_x(part.name, part.name)
+    return [columns.read_covariate(part, _own_name(part, f"z{j + 1}")) for j, part in enumerate(parts)]
+
+
+def _check_response_is_absent(design: Design, name: str, has_labels: bool) -> None:
+    if name in design.names:
+        own = design.values[design.names.index(name)]
+        if np.array_equal(own, design.y) or (has_labels and np.array_equal(1 - own, design.y)):
+            raise ValueError(f"X holds the response {name!r}; drop it from X.")
+
+
 def read_design(
     X: Any,
     y: Any,
@@ -140,82 +174,75 @@ def read_design(
     ``many_controls`` lifts the limit on columns, and lets them outnumber the rows.
     """
     check_choice(missing, ("drop", "raise"), "missing")
+    options = {option: data for option, data in vars(row_options).items() if data is not None and data is not False}
+    outcome.check_options(options, likelihood)
     frame = tables.named_frame(X, "X")
     _check_shape(len(frame), frame.shape[1], many_controls)
+    check_rows = partial(_check_rows, given=len(frame), is_grouped="trials" in options or "exposure" in options)
+    check_rows(len(frame), coefficients=1 if many_controls else frame.shape[1])
+
+    # Read every column on all the rows.
     found, values = _read_covariates(frame, categorical, many_controls)
     aligner = tables.Aligner(X, frame)
     response = aligner.column(y, "y")
     y_name = _own_name(response, "y")
-    y_values, event = columns.read_response(response, y_name)
-
-    single, single_names = {}, {}
-    for argument, data, reader in (
-        ("weights", row_options.weights, columns.read_numbers),
-        ("offset", row_options.offset, columns.read_numbers),
-        ("time", None if row_options.time is False else row_options.time, columns.read_times),
-    ):
-        if data is not None:
-            column = aligner.column(naming.resolve_in_x(data, frame, argument), argument)
-            single[argument], single_names[argument] = reader(column, argument), _own_name(column, argument)
-    several = {
-        argument: [] if data is None else aligner.columns(naming.resolve_in_x(data, frame, argument), argument)
-        for argument, data in vars(row_options).items()
-        if argument in ("groups", "strata", "absorb", "instruments")
-    }
-    labels = {key: [columns.read_labels(part, key) for part in several[key]] for key in ("groups", "strata", "absorb")}
-    excluded = []
-    for j, part in enumerate(several["instruments"]):
-        if isinstance(part.name, str) and part.name in frame.columns:
-            raise naming.instrument_in_x(part.name, part.name)
-        excluded.append(columns.read_covariate(part, _own_name(part, f"z{j + 1}")))
-
     y_label = "y" if y_name == "y" else f"The response {y_name!r}"
-    read = [(f"Column {variable.name!r}", row) for variable, row in zip(found, values)]
-    read += [(y_label, y_values), *single.items()]
-    read += [(argument, codes) for argument, parts in labels.items() for codes in parts]
-    read += [(f"The instrument {variable.name!r}", row) for variable, row in excluded]
-    complete = kept = _complete_rows(read, missing)
-    weight = single.get("weights")
-    if weight is not None:
-        if (weight < 0).any():
-            raise ValueError(f"weights must not be negative; the least is {np.nanmin(weight):g}.")
-        kept = complete & (weight > 0)
-    _check_rows(int(kept.sum()), len(frame), 1)
-    outcome.check_values(y_values[kept], likelihood, y_label)
-    kept, zero_groups = outcome.informative_rows(y_values, labels["absorb"], kept, likelihood)
+    y_values, event = columns.read_response(response, y_name)
+    single: dict[str, pd.Series] = {}
+    several: dict[str, list[pd.Series]] = {option: [] for option in _OF_SEVERAL_COLUMNS}
+    for option, data in options.items():
+        if option in several:
+            several[option] = aligner.columns(naming.resolve_in_x(data, frame, option), option)
+        else:
+            single[option] = aligner.column(naming.resolve_in_x(data, frame, option), option)
+    numbers = {}
+    for option, column in single.items():
+        if option == "event":
+            numbers[option], event = columns.read_event(column)
+        else:
+            numbers[option] = (columns.read_times if option == "time" else columns.read_numbers)(column, option)
+    labels = {key: [columns.read_labels(part, key) for part in several[key]] for key in ("groups", "strata", "absorb")}
+    excluded = _read_instruments(several["instruments"], frame)
 
+    # Keep the rows that can be used.
+    read = [(f"Column {variable.name!r}", row) for variable, row in zip(found, values)]
+    read += [(y_label, y_values), *numbers.items()]
+    read += [(option, codes) for option, parts in labels.items() for codes in parts]
+    read += [(f"The instrument {variable.name!r}", row) for variable, row in excluded]
+    complete = _complete_rows(read, missing)
+    kept = outcome.rows_with_weight(y_values, numbers, complete)
+    check_rows(int(kept.sum()), coefficients=1)
+    own = outcome.read_outcome(y_values, numbers, kept, likelihood, y_label)
+    informative, stuck_groups = outcome.informative_rows(own, [codes[kept] for codes in labels["absorb"]], likelihood)
+    if stuck_groups:
+        kept[kept] = informative
+        own = outcome.read_outcome(y_values, numbers, kept, likelihood, y_label)
     values = _keep_in_place(values, kept)
     variables = tuple(_without_unused_levels(variable, row) for variable, row in zip(found, values))
-    width = 1 if many_controls else sum(len(variable.labels) for variable in variables)
-    _check_rows(values.shape[1], len(frame), width)
-    order, time_name = (ranks(single["time"][kept]), single_names["time"]) if "time" in single else (None, None)
-    if order is not None and order.max() == 0:
-        raise ValueError("time has only one value.")
-    groups = tuple(compact(codes[kept]) for codes in labels["groups"])
-    strata = None
-    if labels["strata"]:
-        if order is not None:
-            raise ValueError("strata and time cannot be combined: a survey's errors come from its sampling units.")
-        groups, strata = _survey(labels["strata"], labels["groups"], kept)
+    check_rows(len(own.y), coefficients=1 if many_controls else sum(len(variable.labels) for variable in variables))
+
+    groups, strata, order = _dependence(labels, numbers.get("time"), kept)
+    time_name = _own_name(single["time"], "time") if "time" in single else None
     if row_options.time is None and not groups and row_options.absorb is None:
         order, time_name = _default_time(variables, values)
     instrument_values, instrument_names = _instruments(excluded, kept, variables, values)
+    mean_weight = 1.0 if own.weights is None else float(own.weights.mean())
     design = Design(
         variables,
         values,
-        y_values[kept],
-        None if weight is None else weight[kept] / weight[kept].mean(),
-        check_clusters(groups, "groups"),
-        tuple(compact(codes[kept]) for codes in labels["absorb"]),
-        order,
-        single["offset"][kept] if "offset" in single else None,
-        instrument_values,
+        own.y,
+        weights=None if own.weights is None else own.weights / mean_weight,
+        groups=groups,
+        absorb=tuple(compact(codes[kept]) for codes in labels["absorb"]),
+        time=order,
+        offset=own.offset,
+        instruments=instrument_values,
         strata=strata,
+        trials=own.trials,
+        follow_up=own.follow_up,
     )
-    if y_name == response.name and y_name in design.names:
-        own = values[design.names.index(y_name)]
-        if np.array_equal(own, design.y) or (event is not None and np.array_equal(1 - own, design.y)):
-            raise ValueError(f"X holds the response {y_name!r}; drop it from X.")
+    if y_name == response.name:
+        _check_response_is_absent(design, y_name, event is not None)
     return design, Source(
         variables,
         y_name,
@@ -225,10 +252,10 @@ def read_design(
         by_position=not tables.has_names(X),
         instrument_names=instrument_names,
         time_name=time_name,
-        offset_name=single_names.get("offset"),
-        mean_weight=1.0 if weight is None else float(weight[kept].mean()),
+        given=dict.fromkeys(single),
+        mean_weight=mean_weight,
         event=event,
-        zero_groups=zero_groups,
+        zero_groups=(stuck_groups, int((~informative).sum())),
         inputs={name: (name,) for name in design.names},
         values=values,
         absorb=tuple(part.copy(deep=False) for part in several["absorb"]),

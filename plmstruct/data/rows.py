@@ -1,6 +1,7 @@
 """The options of a fit that give a value for each row."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
 from typing import Any
 
 
@@ -14,7 +15,16 @@ class RowOptions:
     absorb: Any = None
     time: Any = None
     offset: Any = None
+    exposure: Any = None
+    trials: Any = None
+    event: Any = None
+    entry: Any = None
     instruments: Any = None
+
+    @classmethod
+    def among(cls, arguments: Mapping[str, Any]) -> "RowOptions":
+        """From the arguments of a public function."""
+        return cls(**{option.name: arguments.get(option.name) for option in fields(cls)})
 
 
 NO_ROW_OPTIONS = RowOptions()

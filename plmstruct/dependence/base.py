@@ -27,7 +27,7 @@ class Dependence(ABC):
     """In each method, ``width`` is the number of columns that a ``ByRows`` reads; it sets the size of a chunk."""
 
     cov_type: ClassVar[str]  # statsmodels' name for the default covariance
-    is_exact_when_plain: ClassVar[bool] = False  # whether residuals go uncorrected if nothing is selected
+    has_own_correction: ClassVar[bool] = False  # for small samples; then a plain model's residuals need no other
 
     @property
     @abstractmethod
@@ -48,6 +48,11 @@ class Dependence(ABC):
         The mean of e and (I - H)^-1 e equals that to first order in H, and is never smaller.
         """
         return (residual + self.leave_out(fit, residual)) / 2
+
+    @property
+    def ways(self) -> tuple[Any, ...]:
+        """The one-way dependences that it is made of."""
+        return (self,)
 
     @property
     def df(self) -> float:

@@ -26,11 +26,14 @@ def default_clusters(design: Design) -> Sequence[Ints]:
     return design.groups or [codes for codes in design.absorb if _clusters(design, codes).count >= _MIN_LEVELS]
 
 
+def in_ways(ways: Sequence[Clusters]) -> Dependence:
+    return SeveralWays(tuple(ways)) if len(ways) > 1 else ways[0]
+
+
 def _jackknifed(ways: Sequence[Clusters]) -> Dependence:
     """The residuals will leave out the first way's units, so only the others need the usual correction."""
     first, *others = ways
-    first = replace(first, power=-1)
-    return SeveralWays((first, *(replace(way, power=1) for way in others))) if others else first
+    return in_ways([replace(first, power=-1), *(replace(way, power=1) for way in others)])
 
 
 def clustered(design: Design, groupings: Sequence[Ints], power: int) -> Dependence:

@@ -26,8 +26,12 @@ class SeveralWays(Dependence):
     (MacKinnon, Nielsen and Webb 2024), and the correlations are those of the sum.
     """
 
-    ways: tuple[Clusters, ...]
+    parts: tuple[Clusters, ...]
     as_in_statsmodels: bool = False  # then the multi-way covariance is kept wherever it is one
+
+    @property
+    def ways(self) -> tuple[Clusters, ...]:
+        return self.parts
 
     @property
     def cov_type(self) -> str:  # type: ignore[override]

@@ -16,7 +16,7 @@ class Survey(Clusters):
     """The clusters are the sampling units. Tests take them as they are, which errs on the safe side."""
 
     strata: Strata
-    is_exact_when_plain = True
+    has_own_correction = True
 
     @cached_property
     def _strata(self) -> Clusters:

@@ -73,13 +73,12 @@ def loading_p_values(search: Search) -> dict[int, tuple[float, Term]]:
     return found
 
 
-def _criterion(search: Search) -> float:
+def _criterion(search: Search, scale: float) -> float:
     """AIC, plus twice the log of each entered term's multiplicity: the risk inflation of Foster and George (1994)."""
     fit = search.fit
-    squares = fit.residual @ fit.residual
-    misfit = squares / fit.scale if fit.sample.known_scale else fit.sample.n * math.log(squares + TINY)
     entered = fit.terms.keys() & search.p_values.keys()
-    return misfit + 2 * (fit.edf.sum() + sum(math.log(term.multiplicity(search.candidates)) for term in entered))
+    risk = sum(math.log(term.multiplicity(search.candidates)) for term in entered)
+    return fit.sample.loss(fit) / scale + 2 * (fit.edf.sum() + risk)
 
 
 def _terms_within(fit: Fit, variables: Collection[int]) -> list[Term]:
@@ -145,7 +144,8 @@ def _compete(search: Search, loadings: Floats) -> Search | None:
 
     challenger = replace(search, fit=trial, p_values={**search.p_values, index: p_value}, rejected=frozenset())
     challenger = extend(update_loadings(challenger))
-    return challenger if _criterion(challenger) < _criterion(search) else None
+    scale = math.sqrt(challenger.fit.scale * search.fit.scale)
+    return challenger if _criterion(challenger, scale) < _criterion(search, scale) else None
 
 
 def _index_variables(search: Search) -> list[int]:

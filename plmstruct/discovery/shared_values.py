@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from plmstruct.arrays import TINY, Floats, Ints
+from plmstruct.arrays import TINY, Ints
 from plmstruct.data.design import RandomEffect, ranks
 from plmstruct.discovery.resolution import refine, with_curves
 from plmstruct.discovery.search import Search, extend
@@ -26,12 +26,14 @@ _LEAST_DESIGN_EFFECT = 1.2
 _MAX_CORRELATION = 0.9
 
 
-def shared_part(residual: Floats, groups: Ints) -> tuple[float, float]:
+def shared_part(fit: Fit, groups: Ints) -> tuple[float, float]:
     """The residuals' correlation within groups, and the log p-value of its being zero.
 
     The statistic is the sum of e_i e_j over the pairs within groups. If rows are independent its variance is twice the
     sum of e_i^2 e_j^2, whatever their own variances. It is referred to a chi-squared law with the same skewness.
+    e is a row's score: Pearson's residual would be huge at a rare event.
     """
+    residual = fit.residual * fit.sample.roots
     sums, squares, fourths = (np.bincount(groups, x) for x in (residual, residual**2, np.square(residual**2)))
     sizes = np.bincount(groups)
     products = np.sum(sums**2 - squares)
@@ -47,7 +49,7 @@ def strongest_effect(fit: Fit, variables: list[int]) -> RandomEffect | None:
     found = []
     for v in variables:
         groups = ranks(fit.sample.design.values[v])
-        correlation, log_p = shared_part(fit.residual, groups)
+        correlation, log_p = shared_part(fit, groups)
         design_effect = 1 + correlation * (np.bincount(groups)[groups].mean() - 1)
         if design_effect > _LEAST_DESIGN_EFFECT and log_p < math.log(_LEVEL / len(variables)):
             found.append((round(log_p, TIED), RandomEffect(v, min(correlation, _MAX_CORRELATION))))

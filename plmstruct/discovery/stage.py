@@ -17,7 +17,7 @@ from plmstruct.discovery.shared_values import allowing_for_groups, strongest_eff
 from plmstruct.discovery.small_effects import drop_small_effects
 from plmstruct.discovery.stand_ins import StandIn
 from plmstruct.discovery.start import linear_fit
-from plmstruct.fitting.reml import EXACTLY, REML_STEPS, Fit
+from plmstruct.fitting.reml import CLOSELY, REML_STEPS, Fit
 from plmstruct.hessian.selection import Selection
 from plmstruct.likelihoods.base import Likelihood
 from plmstruct.terms.base import connected_groups, members
@@ -169,7 +169,7 @@ def discover(
     fit = refine(fit, blocks, 2 * REML_STEPS, calibrate=True)
     if effect:  # it has set the smoothing; an estimate weighs the rows alike, whatever their groups
         fit = options.likelihood.moved(fit, design.grouped_by(effect.variable))
-    fit = fit.converged(EXACTLY)
+    fit = fit.exactly_converged()
     return Verdict(
         fit=fit,
         order=regressors,
@@ -184,6 +184,6 @@ def discover(
         dropped_shares=dropped,
         marker=effect.variable if effect else None,
         wild_rows=design.n - searched.n,
-        converged=fit.sample.next_step(fit, EXACTLY) is None,
+        converged=fit.sample.next_step(fit, CLOSELY) is None,
         selection=answer.selection,
     )

@@ -7,13 +7,14 @@ from plmstruct.data.design import Design
 from plmstruct.discovery.options import Options, fixed_columns
 from plmstruct.errors import TooLittleInformation
 from plmstruct.fitting.reml import Fit, fit_model
+from plmstruct.limits import MIN_DF
 
 
 def linear_fit(design: Design, basis: Basis, regressors: list[int], options: Options) -> Fit:
     """The lines of these variables. It is an error if they leave nothing to search."""
     sample = options.likelihood.sample(design, basis)
     fit = fit_model(sample, fixed_columns(basis, regressors, options.held))
-    if fit.df - len(options.forced) < 3:
+    if fit.df - len(options.forced) < MIN_DF:
         raise TooLittleInformation(
             f"Too few rows: {design.n:,} rows leave {fit.df:.0f} degrees of freedom after {fit.edf.sum():.0f} columns "
             f"and {sample.absorbed:,} absorbed effects."

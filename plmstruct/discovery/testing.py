@@ -51,12 +51,13 @@ def _sandwich(fit: Fit, dependence: Dependence, columns: list[Column], loadings:
     G* = (sum m)^2 / sum m^2, where m is a unit's expected part of the variance.
     """
     directions = fit.sample.combiner(columns, loadings)
+    further = fit.sample.further_scores(columns, loadings)
     errors = dependence.unshrunk(fit, fit.residual)
     profile = fit.noise_profile
 
     def by_row(rows: Rows) -> Floats:
         own = directions(rows)
-        return np.vstack([own * errors[rows], own**2 * profile[rows]])
+        return np.vstack([own * errors[rows] + further(rows), own**2 * profile[rows]])
 
     def moments(by_unit: Floats) -> tuple[Floats, ...]:
         scores, expected = np.split(by_unit, 2)
@@ -64,7 +65,7 @@ def _sandwich(fit: Fit, dependence: Dependence, columns: list[Column], loadings:
 
     covariance, expected, expected_squares = dependence.sum_over_units(by_row, len(columns), moments)
     # With several ways of dependence, those sums were over the first way's units alone.
-    covariance = dependence.raised(covariance, lambda rows: directions(rows) * errors[rows], len(columns))
+    covariance = dependence.raised(covariance, lambda rows: by_row(rows)[: len(loadings)], len(columns))
     effective_units = expected**2 / (expected_squares + TINY)
     return covariance, (effective_units - 1).clip(_LEAST_DF, max(min(fit.df, dependence.df), _LEAST_DF))
 

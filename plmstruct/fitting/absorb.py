@@ -4,6 +4,7 @@ With the largest factor's dummies A and the others' B, the normal equations are 
 eliminated: (B'WB - B'WA M) b = B'Wx - M'A'Wx, where M = (A'WA)^-1 A'WB holds the means of B in each level of A.
 """
 
+from abc import ABC, abstractmethod
 from functools import cached_property
 
 import numpy as np
@@ -13,27 +14,66 @@ from plmstruct import limits
 from plmstruct.arrays import Floats, Ints, Rows
 from plmstruct.chunks import by_rows
 from plmstruct.data.design import Design, ranks
+from plmstruct.kernels import groups
 
 _TOLERANCE = 1e-11  # of the iterative solution, relative to its right side or else to the levels' weights
 
 
-class Absorber:
-    """Weighted least squares on the dummies of several factors.
+class Absorber(ABC):
+    """What takes a nuisance with many levels out of a column x.
 
-    All their levels are numbered in one sequence, with the largest factor's first. ``codes`` is factors by rows.
+    The levels are numbered in one sequence, and ``codes`` gives each row's, as factors by rows. The sums of
+    ``weights * x`` by level give the ``effects``. Each row loses those of its levels, times its ``factors``.
     """
+
+    codes: Ints
+    weights: Floats
+    factors: Floats
+    level_weights: Floats  # with which the squared effects add up to about the sum of squares that was taken out
+    rank: int
+
+    @property
+    def levels(self) -> int:
+        return len(self.level_weights)
+
+    @abstractmethod
+    def effects(self, sums: Floats) -> Floats:
+        """Both are columns by levels."""
+
+    def sums(self, x: Floats) -> Floats:
+        """Of one column."""
+        sums = np.zeros((self.levels, 1))
+        groups.add_level_sums(x[None], self.codes, self.weights, sums)
+        return sums.T
+
+    def subtract(self, matrix: Floats, rows: Rows, effects: Floats, at: Ints) -> None:
+        """In place. ``matrix`` is columns by these rows. ``effects`` is levels by columns, and its own are ``at``."""
+        groups.subtract_effects(matrix, np.ascontiguousarray(self.codes[:, rows]), effects, at, self.factors[rows])
+
+    @cached_property
+    def leverage(self) -> Floats:
+        """Each row's leverage on the effects."""
+        return np.zeros(len(self.weights))
+
+    def rank_across(self, clusters: Ints) -> int:
+        """Degrees of freedom spent on effects that are not nested in the clusters."""
+        return 0
+
+
+class FixedEffects(Absorber):
+    """Weighted least squares on the dummies of several factors. The largest factor's levels come first."""
 
     def __init__(self, factors: tuple[Ints, ...], weights: Floats) -> None:
         factors = tuple(sorted(factors, key=lambda codes: -codes.max()))
         sizes = [int(codes.max()) + 1 for codes in factors]
-        self.levels = sum(sizes)
         self.codes = np.stack([codes + first for codes, first in zip(factors, np.cumsum([0, *sizes]))])
         self.weights = weights
+        self.factors = np.ones(len(weights))
+        self.level_weights = np.concatenate([np.bincount(codes, weights) for codes in factors])
         self._largest = sizes[0]
 
         dummies = self._dummies(slice(None))
         normal = (dummies.T @ sparse.diags_array(weights) @ dummies).tocsr()
-        self.level_weights = normal.diagonal()
         self._cross = normal[: self._largest, self._largest :]
         self._others = normal[self._largest :, self._largest :]
         self._means = sparse.diags_array(1 / self.level_weights[: self._largest]) @ self._cross
@@ -79,7 +119,6 @@ class Absorber:
         return solution
 
     def effects(self, sums: Floats) -> Floats:
-        """Fitted effects from weighted sums; both are columns by levels."""
         of_largest, of_others = np.hsplit(sums, [self._largest])
         means = of_largest / self.level_weights[: self._largest]
         if not of_others.size:
@@ -90,7 +129,6 @@ class Absorber:
 
     @cached_property
     def leverage(self) -> Floats:
-        """Each row's leverage in that regression."""
         inverse = self._inverse
         if inverse is None:
             raise ValueError(
@@ -106,7 +144,6 @@ class Absorber:
         return self.weights * (of_largest + by_rows((), len(self.weights), len(inverse), of_others))
 
     def rank_across(self, clusters: Ints) -> int:
-        """Degrees of freedom spent on effects that are not nested in the clusters."""
         nested = []
         for codes in self.codes:
             cluster_of_level = np.zeros(self.levels, dtype=np.int64)
@@ -114,33 +151,31 @@ class Absorber:
             if np.array_equal(cluster_of_level[codes], clusters):
                 nested.append(codes - codes.min())
         if len(nested) > 1:  # their levels overlap
-            return self.rank - Absorber(tuple(nested), self.weights).rank
+            return self.rank - FixedEffects(tuple(nested), self.weights).rank
         return self.rank - sum(int(codes.max()) + 1 for codes in nested)
 
 
-class PartialAbsorber(Absorber):
+class RandomEffects(Absorber):
     """Generalised least squares for a random effect, by taking a share of each group's mean from its rows.
 
     For a group of m rows with the correlation r, the share is 1 - sqrt((1 - r) / (1 - r + m r)) (Fuller and Battese
     1973). The errors are then uncorrelated, and no degree of freedom is spent.
     """
 
-    def __init__(self, groups: Ints, weights: Floats, correlation: float) -> None:
-        super().__init__((groups,), weights)
+    def __init__(self, codes: Ints, weights: Floats, correlation: float) -> None:
+        self.codes = codes[None]
+        self.weights = weights
+        self.level_weights = np.bincount(codes, weights).astype(float)
         self.rank = 0
-        rows = self.level_weights / weights.mean()
-        self._shares = 1 - np.sqrt((1 - correlation) / (1 - correlation + rows * correlation))
+        rows = self.level_weights[codes] / weights.mean()
+        self.factors = 1 - np.sqrt((1 - correlation) / (1 - correlation + rows * correlation))
 
     def effects(self, sums: Floats) -> Floats:
-        return super().effects(sums) * self._shares
-
-    @cached_property
-    def leverage(self) -> Floats:
-        return np.zeros(len(self.weights))
+        return sums / self.level_weights
 
 
 def absorber_of(design: Design, weights: Floats) -> Absorber | None:
     if design.random_effect:
         variable, correlation = design.random_effect
-        return PartialAbsorber(ranks(design.values[variable]), weights, correlation)
-    return Absorber(design.absorb, weights) if design.absorb else None
+        return RandomEffects(ranks(design.values[variable]), weights, correlation)
+    return FixedEffects(design.absorb, weights) if design.absorb else None

@@ -15,14 +15,15 @@ from scipy.linalg import lapack
 
 from plmstruct.arrays import TINY, Floats, sums_of_squares
 from plmstruct.basis.functions import Column
-from plmstruct.dependence.base import FITTED_EXACTLY, Dependence
+from plmstruct.chunks import by_rows
+from plmstruct.dependence.base import FITTED_EXACTLY, ByRows, Dependence
 from plmstruct.dependence.choice import dependence_of
 from plmstruct.fitting.sample import Sample
 from plmstruct.terms.base import Block, Term
 
 REML_STEPS = 5  # after a change of the model
 ROUGHLY = 0.03  # the root mean square change of the linear predictor at which reweighting stops, during a search
-EXACTLY = 1e-7  # and for an estimate
+CLOSELY = 3e-5  # and for an estimate, which then takes one more step
 _MAX_NEWTON_STEPS = 60
 _UNDERSMOOTHING = 10
 _ROUNDING = 1e-13  # share of the response's sum of squares below which a residual is rounding
@@ -90,7 +91,7 @@ class Fit:
     @property
     def scale(self) -> float:
         """The variance of the error."""
-        return self.sample.known_scale or self.deviance / max(self.reml_df, 1)
+        return self.sample.known_scale or self.sample.scale_factor * self.deviance / max(self.reml_df, 1)
 
     @cached_property
     def residual(self) -> Floats:
@@ -99,10 +100,7 @@ class Fit:
 
     @cached_property
     def predictor(self) -> Floats:
-        """The fitted linear predictor, with absorbed effects and the offset."""
-        sample = self.sample
-        fitted = sample.response - self.residual / sample.roots
-        return sample.centre + sample.unit * fitted + sample.design.offsets
+        return self.sample.predictor(self)
 
     @cached_property
     def leverage(self) -> Floats:
@@ -119,7 +117,14 @@ class Fit:
         # A variable's last column is its line: the levels of its far values come earlier.
         last_column = {v: j for j, v in enumerate(owners) if v >= 0}
         lines = [last_column[v] for v in sorted(last_column)] or [0]
-        return self.sample.combine(self.columns, self.root[:, lines].T @ self.root) * self.residual
+        influence = self._influence(self.root[:, lines].T @ self.root, self.residual)
+        return by_rows((len(lines),), self.sample.n, len(self.columns), influence)
+
+    def _influence(self, loadings: Floats, errors: Floats) -> ByRows:
+        """The influence values of the estimates whose weights are ``loadings @ columns``."""
+        weights = self.sample.combiner(self.columns, loadings)
+        further = self.sample.further_scores(self.columns, loadings)
+        return lambda rows: weights(rows) * errors[rows] + further(rows)
 
     @cached_property
     def dependence(self) -> Dependence:
@@ -142,9 +147,8 @@ class Fit:
 
     def sandwich_variances(self, loadings: Floats) -> Floats:
         """The sandwich variances of the estimates whose weights are ``loadings @ columns``."""
-        weights = self.sample.combiner(self.columns, loadings)
         errors = self.dependence.unshrunk(self, self.residual)
-        return self.dependence.variances(lambda rows: weights(rows) * errors[rows], len(self.columns))
+        return self.dependence.variances(self._influence(loadings, errors), len(self.columns))
 
     @cached_property
     def design_effect(self) -> float:
@@ -194,6 +198,12 @@ class Fit:
                 break
             fit = fit.on(sample, steps)
         return fit
+
+    def exactly_converged(self) -> "Fit":
+        """A last step squares what is left. To go on until nothing moves would never end under separation."""
+        fit = self.converged(CLOSELY)
+        sample = fit.sample.next_step(fit, 0)
+        return fit.on(sample) if sample else fit
 
     def undersmoothed(self, factor: float = _UNDERSMOOTHING) -> "Fit":
         """With less smoothing than REML's, which suits prediction but leaves a bias in tests and intervals.
@@ -254,7 +264,7 @@ class _Penalised:
 
             effects = inverse @ (deviations * self.scores)
             deviance = max(self.left - effects @ effects, _ROUNDING * self.total)
-            scale = self.sample.known_scale or deviance / self.df
+            scale = self.sample.known_scale or self.sample.scale_factor * deviance / self.df
             shares = parts / variances
             observed = np.add.reduceat(shares * (effects @ inverse) ** 2, firsts, axis=1)
             expected = inflation * scale * np.add.reduceat(shares * edf, firsts, axis=1)

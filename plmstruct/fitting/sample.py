@@ -6,18 +6,20 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from plmstruct.arrays import Floats, Ints, Mask, Rows, sums_of_squares
+from plmstruct.arrays import Floats, Ints, Rows, sums_of_squares
 from plmstruct.basis.functions import Basis, Column, as_array
-from plmstruct.chunks import by_rows, chunks_of, sum_over_rows
+from plmstruct.chunks import MAX_CHUNK_ROWS, by_rows, chunks_of, sum_over_rows
 from plmstruct.data.design import Design
 from plmstruct.fitting.absorb import Absorber, absorber_of
 from plmstruct.kernels import groups
 from plmstruct.kernels.gram import whitener_of
+from plmstruct.runtime import thread_map
 
 if TYPE_CHECKING:
     from plmstruct.fitting.reml import Fit
 
 COLLINEAR = 1e-11  # share of a column's sum of squares below which what the others leave of it is rounding
+_COLUMNS_AT_ONCE = 32  # whose absorbed effects are worked out
 _MANY_LEVELS = 30  # of a factor, from which sums by level take the place of its dummies
 
 
@@ -26,8 +28,10 @@ class Sample:
 
     So a plain inner product of two columns is their information, and that of a column with a residual is its score.
     ``centre + unit * response`` is on the scale of the link, less any offset. ``known_scale`` is the variance of the
-    error, if it is not to be estimated.
+    error, if it is not to be estimated. Otherwise that is ``scale_factor`` times the residuals' mean square.
     """
+
+    scale_factor = 1.0
 
     def __init__(
         self,
@@ -49,20 +53,41 @@ class Sample:
         self.n = design.n
         self.roots = np.sqrt(weights)
         self.mean_weight = float(weights.mean())
-        self.absorber = absorber_of(design, weights)
+        self.absorber = self._absorber(weights)
         self.absorbed = self.absorber.rank if self.absorber else 0
-        self._effects: dict[Column, Floats] = {}  # each column's absorbed effects
+        self._last_effects: tuple[dict[Column, int], Floats] = {}, np.empty((0, 0))
         self._last_gram: tuple[dict[Column, int], Floats] | None = None
         self._last_whitener: tuple[list[Column], Floats] | None = None
+
+    def _absorber(self, weights: Floats) -> Absorber | None:
+        return absorber_of(self.design, weights)
 
     def next_step(self, fit: "Fit", tolerance: float) -> "Sample | None":
         """The problem of Newton's next step from this fit, or None if it has converged. Least squares always has."""
         return None
 
-    @property
-    def separated(self) -> Mask:
-        """The rows that are predicted perfectly, and so have no weight."""
-        return np.zeros(self.n, dtype=bool)
+    def is_diverging(self, fit: "Fit") -> bool:
+        """Whether Newton's last step still moved some row by much."""
+        return False
+
+    def predictor(self, fit: "Fit") -> Floats:
+        """The fitted linear predictor, with absorbed effects and the offset."""
+        return self.centre + self.unit * (self.response - fit.residual / self.roots) + self.design.offsets
+
+    def loss(self, fit: "Fit") -> float:
+        """The deviance itself, not its quadratic approximation, and with no penalty."""
+        return float(fit.residual @ fit.residual)
+
+    def bias_residual(self, fit: "Fit", edf: float) -> Floats | None:
+        """What, added to the residual, takes the bias of order 1 / n out of an estimate. Least squares has none.
+
+        ``edf`` is that of the fit with the estimate's controls.
+        """
+        return None
+
+    def further_scores(self, columns: Sequence[Column], loadings: Floats) -> Callable[[Rows], Floats | float]:
+        """What the rows' scores for ``loadings @ columns`` hold beside those columns times the residual."""
+        return lambda rows: 0.0
 
     @property
     def response_units(self) -> Floats:
@@ -90,42 +115,74 @@ class Sample:
         """One value for each row, as a column of this sample."""
         if self.absorber:
             x = x.copy()
-            sums = np.zeros((1, self.absorber.levels))
-            groups.add_level_sums(x[None], self.absorber.codes, self.absorber.weights, sums)
-            groups.subtract_effects(x, self.absorber.codes, self.absorber.effects(sums)[0])
+            effects = self.absorber.effects(self.absorber.sums(x)).reshape(-1, 1)
+            self.absorber.subtract(x[None], slice(None), effects, np.zeros(1, dtype=np.int64))
         return x * self.roots
 
     @cached_property
     def target(self) -> Floats:
         return self.within(self.response)
 
-    def _absorbed_effects(self, columns: Sequence[Column], absorber: Absorber) -> list[Floats]:
-        new = [column for column in dict.fromkeys(columns) if column not in self._effects]
+    @cached_property
+    def evenness(self) -> float:
+        """Kish's effective rows, (sum w)^2 / sum w^2, as a share of the rows."""
+        return self.mean_weight**2 / float(np.mean(self.roots**4))
+
+    @property
+    def total(self) -> float:
+        """The target's sum of squares."""
+        return float(self.target @ self.target)
+
+    def _level_sums(self, columns: list[Column], absorber: Absorber) -> Floats:
+        """Levels by columns."""
+        numbers = as_array(columns)
+        sums = np.zeros((absorber.levels, len(columns)))
+        for rows in chunks_of(self.n, len(columns)):
+            matrix = self.basis.evaluate(self.design.values, numbers, rows)
+            groups.add_level_sums(matrix, absorber.codes[:, rows].copy(), absorber.weights[rows], sums)
+        return sums
+
+    def _absorbed_effects(self, columns: Sequence[Column], absorber: Absorber) -> tuple[Floats, Ints]:
+        """A table of levels by columns, and the places of these in it. That of the last call is reused."""
+        places, known = self._last_effects
+        distinct = dict.fromkeys(columns)
+        new = [column for column in distinct if column not in places]
         if new:
-            sums = np.zeros((len(new), absorber.levels))
-            for rows in chunks_of(self.n, len(new)):
-                matrix = self.basis.evaluate(self.design.values, new, rows)
-                groups.add_level_sums(matrix, absorber.codes[:, rows].copy(), absorber.weights[rows], sums)
-            self._effects |= zip(new, np.ascontiguousarray(absorber.effects(sums)))
-        return [self._effects[column] for column in columns]
+            old = [column for column in distinct if column in places]
+            table = np.empty((absorber.levels, len(distinct)))
+            if old:
+                table[:, : len(old)] = known[:, [places[column] for column in old]]
+
+            def fill(first: int) -> None:
+                some = new[first : first + _COLUMNS_AT_ONCE]
+                sums = self._level_sums(some, absorber)
+                table[:, len(old) + first :][:, : len(some)] = absorber.effects(sums.T).T
+
+            list((thread_map if self.n > MAX_CHUNK_ROWS else map)(fill, range(0, len(new), _COLUMNS_AT_ONCE)))
+            places, known = self._last_effects = {column: j for j, column in enumerate(old + new)}, table
+        return known, np.array([places[column] for column in columns], dtype=np.int64)
+
+    def _combined_effects(self, columns: Sequence[Column], coefficients: Floats, absorber: Absorber) -> Floats:
+        """Levels by combinations, for the rows of ``coefficients``."""
+        table, at = self._absorbed_effects(columns, absorber)
+        on_table = np.zeros((table.shape[1], len(coefficients)))
+        np.add.at(on_table, at, coefficients.T)
+        return table @ on_table
 
     def reader(self, columns: Sequence[Column]) -> Callable[[Rows], Floats]:
         """A function from some rows to these columns on them, columns by rows."""
         numbers = as_array(columns)
-        absorber = self.absorber
-        if absorber is None:
+        if self.absorber is None:
             return lambda rows: self.basis.evaluate(self.design.values, numbers, rows, self.roots[rows])
-        effects = self._absorbed_effects(columns, absorber)
+        table, at = self._absorbed_effects(columns, self.absorber)
+        return lambda rows: self._absorbed(self.basis.evaluate(self.design.values, numbers, rows), rows, table, at)
 
-        def read(rows: Rows) -> Floats:
-            matrix = self.basis.evaluate(self.design.values, numbers, rows)
-            codes = absorber.codes[:, rows].copy()
-            for column, own in zip(matrix, effects):
-                groups.subtract_effects(column, codes, own)
-            matrix *= self.roots[rows]
-            return matrix
-
-        return read
+    def _absorbed(self, plain: Floats, rows: Rows, effects: Floats, at: Ints) -> Floats:
+        """The plain values of some columns as this sample's, in place."""
+        assert self.absorber
+        self.absorber.subtract(plain, rows, effects, at)
+        plain *= self.roots[rows]
+        return plain
 
     @cached_property
     def _large_factor(self) -> tuple[dict[Column, int], Ints]:
@@ -162,10 +219,10 @@ class Sample:
         def products(rows: slice) -> tuple[Floats, Floats]:
             matrix = read(rows)
             added = matrix[first_new:]
-            by_level = np.zeros((len(dense) + 1, level_count))
+            by_level = np.zeros((level_count, len(dense) + 1))
             if level_count:
                 groups.add_level_sums(np.vstack([target[rows], matrix]), codes[None, rows], self.roots[rows], by_level)
-            return np.vstack([added @ target[rows], matrix[:first_new] @ added.T, added @ added.T]), by_level
+            return np.vstack([added @ target[rows], matrix[:first_new] @ added.T, added @ added.T]), by_level.T
 
         with_dense, with_levels = sum_over_rows(self.n, len(dense), products)
         if not level_count:
@@ -181,7 +238,7 @@ class Sample:
 
     def gram(self, columns: Sequence[Column]) -> Floats:
         """Inner products of the target, first, and these columns. Those of the last call are reused."""
-        places, known = self._last_gram or ({}, np.array([[self.target @ self.target]]))
+        places, known = self._last_gram or ({}, np.array([[self.total]]))
         distinct = dict.fromkeys(columns)
         new = [column for column in distinct if column not in places]
         if new:
@@ -196,8 +253,24 @@ class Sample:
         order = np.array([0, *(places[column] for column in columns)])
         return known.take(order, axis=0).take(order, axis=1)
 
+    def products_with(self, columns: Sequence[Column], vectors: Floats) -> Floats:
+        """Vectors by columns: their inner products."""
+        read = self.reader(columns)
+        return sum_over_rows(self.n, len(columns), lambda rows: vectors[:, rows] @ read(rows).T)
+
     def combiner(self, columns: Sequence[Column], coefficients: Floats) -> Callable[[Rows], Floats]:
         """A function from some rows to ``coefficients @ columns`` on them."""
+        if self.absorber:  # there are fewer combinations than columns to absorb
+            numbers = as_array(columns)
+            matrix = np.atleast_2d(coefficients)
+            effects = self._combined_effects(columns, matrix, self.absorber)
+
+            def combine(rows: Rows) -> Floats:
+                plain = matrix @ self.basis.evaluate(self.design.values, numbers, rows)
+                absorbed = self._absorbed(plain, rows, effects, np.arange(len(matrix)))
+                return absorbed if coefficients.ndim > 1 else absorbed[0]
+
+            return combine
         dense = self._dense(columns)
         read = self.reader(dense)
         if len(dense) == len(columns):
@@ -238,5 +311,5 @@ class Sample:
         """About each column's sum of squares before the effects were absorbed: the scale of its rounding error."""
         if self.absorber is None:
             return gram_diagonal
-        weights = self.absorber.level_weights
-        return gram_diagonal + np.array([self._effects[column] ** 2 @ weights for column in columns])
+        table, at = self._absorbed_effects(columns, self.absorber)
+        return gram_diagonal + np.einsum("l,lc,lc->c", self.absorber.level_weights, table, table)[at]

@@ -63,10 +63,11 @@ class Adjustment:
     model: Model
     base: Fit  # the model's terms, with the variances that the weights should use
     fit: Fit  # that, with the controls
+    corrects_bias: bool  # of maximum likelihood
 
     @classmethod
-    def of(cls, model: Model, base: Fit, controls: Controls) -> "Adjustment":
-        return cls(model, base, with_controls(base, controls.standing, controls.selected))
+    def of(cls, model: Model, base: Fit, controls: Controls, corrects_bias: bool = False) -> "Adjustment":
+        return cls(model, base, with_controls(base, controls.standing, controls.selected), corrects_bias)
 
     @cached_property
     def _controls(self) -> Ints:

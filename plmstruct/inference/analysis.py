@@ -23,6 +23,7 @@ from plmstruct.inference.treatment import ESTIMANDS, MAX_UNMATCHED, overlap_note
 _MAX_GROUPS = 50
 _LEAST_DF = 2
 _FEW_UNITS = 10
+_LARGEST_LOG = 300
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,6 +50,12 @@ class Joint:
 def interval_table(values: Floats, errors: Floats, critical: Any, index: pd.Index) -> pd.DataFrame:
     columns = np.column_stack([values, errors, values - critical * errors, values + critical * errors])
     return pd.DataFrame(columns, index, ["estimate", "std_err", "ci_lower", "ci_upper"])
+
+
+def as_ratios(table: pd.DataFrame) -> pd.DataFrame:
+    """The exponentials of the estimates and of their limits. The errors are by the delta method."""
+    ratios = np.exp(table[["estimate", "ci_lower", "ci_upper"]].clip(upper=_LARGEST_LOG))
+    return table.assign(**ratios, std_err=ratios["estimate"] * table["std_err"])
 
 
 @dataclass(frozen=True, eq=False)
@@ -234,6 +241,8 @@ class Analysis:
             return "treatment= in the fit"
         if self.study.instrumented:
             return "a fit without instruments; with them, the effect is the treatment's slope"
+        if "response" not in model.likelihood.scales:
+            return "a response that has a mean; under family='cox', the treatment's effect is its slope"
         margin = model.basis.margins[model.treatment]
         if margin.distinct + len(margin.far) != 2:
             return "a treatment with two values; see params and average_effects"

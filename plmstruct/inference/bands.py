@@ -11,14 +11,17 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from plmstruct.arrays import Floats, Mask, covariance_factor
+from plmstruct.arrays import Floats, Mask, covariance_factor, sums_of_squares
+from plmstruct.basis.functions import as_array
+from plmstruct.chunks import by_rows
 from plmstruct.data.columns import encode
 from plmstruct.errors import warn, warn_if_outside
-from plmstruct.inference.analysis import Analysis, interval_table
+from plmstruct.inference.adjustment import Adjustment, Controls
+from plmstruct.inference.analysis import Analysis, as_ratios, interval_table
 from plmstruct.inference.curves import Heights, Profile
 from plmstruct.inference.model import Model
 from plmstruct.inference.prediction import HELD
-from plmstruct.inference.targets import Targets, is_estimable, within_groups
+from plmstruct.inference.targets import Targets, estimate, is_estimable, within_groups
 
 _GRID_POINTS = 100
 _DRAWS = 5_000
@@ -61,6 +64,38 @@ def estimate_curve(
     return curve.values + mixing @ (found.values - reduced.values), factor
 
 
+def prediction_errors(analysis: Analysis, values: Floats) -> Floats:
+    """The standard error of the linear predictor at ``values``, variables by rows; NaN where one is missing."""
+    model = analysis.model
+    fit = model.fit
+    sample = fit.sample
+    count = len(fit.columns)
+    targets = Targets.linear(list(range(count)), [0] * count, sample.unit * np.eye(count), fit)
+    found = estimate(fit, Adjustment.of(model, fit, Controls()), targets, fit.undersmoothed(_POINTWISE))
+    factor = covariance_factor(analysis.joint([found]).covariance)
+
+    # Absorbed effects leave only differences from the mean row. A mean response has the error of that mean too.
+    columns = as_array(fit.columns)
+    centre = np.zeros(count)
+    of_mean = 0.0
+    if sample.absorber:
+        centre = model.basis.sums(model.design.values, columns, model.design.row_weights) / sample.n
+        if "response" in model.likelihood.scales:
+            of_mean = sample.unit**2 * fit.scale / (sample.n * sample.mean_weight)
+
+    is_complete = ~np.isnan(values).any(axis=0)
+    at = values.compress(is_complete, axis=1)
+    for v in model.verdict.nonlinear:
+        at[v] = model.basis.margins[v].held(at[v])
+
+    def variances(rows: slice) -> Floats:
+        return sums_of_squares((model.basis.evaluate(at, columns, rows).T - centre) @ factor)
+
+    errors = np.full(values.shape[1], np.nan)
+    errors[is_complete] = np.sqrt(by_rows((), at.shape[1], count, variances) + of_mean)
+    return errors
+
+
 def _uniform_critical(analysis: Analysis, factor: Floats, alpha: float) -> float:
     """The quantile of the largest absolute t over the points, by simulation with fixed draws."""
     errors = np.linalg.norm(factor, axis=1)
@@ -96,7 +131,11 @@ class PartialEffect:
     reference: Any = None
     derivative: bool = False
     uniform: bool = False
-    on_response: bool = False
+    scale: str = "link"
+
+    @property
+    def on_response(self) -> bool:
+        return self.scale == "response"
 
     def _origin(self) -> Floats:
         return _read_points(self.analysis.model, self.v, [self.reference])[0]
@@ -157,7 +196,8 @@ class PartialEffect:
             values, factor = effect(points, rows)
             errors = np.where(np.isnan(values), np.nan, np.linalg.norm(factor, axis=1))
             critical = _uniform_critical(analysis, factor, alpha) if self.uniform else analysis.critical(alpha)
-            return interval_table(values, errors, critical, index)
+            table = interval_table(values, errors, critical, index)
+            return as_ratios(table) if self.scale == "ratio" else table
 
         if by is None:
             return among(np.ones(model.design.n, dtype=bool))

@@ -81,8 +81,9 @@ class _Round:
         put_back = np.vstack([scores, weights.left_out.T @ rest.overlap])
         ridge = np.full(len(scores), sample.mean_weight / _VARIANCE)
         rest = replace(rest, scores=scores, gram=rest.gram + put_back.T @ put_back + np.diag(ridge), floor=ridge)
-        # A variable that is constant within clusters has only one value for each.
-        df = self.fit.df / self.fit.dependence.rows_per_value(sample.design.values[weights.slope.variable])
+        # Uneven weights leave fewer effective rows, and a variable that is constant within clusters has one for each.
+        x = sample.design.values[weights.slope.variable]
+        df = self.fit.df * sample.evenness / self.fit.dependence.rows_per_value(x)
         selected = replace(self.selector, df=df).select(rest, blocks, total=1.0, spare=df / 2)
         return list(filter(self._is_new, selected))
 
@@ -188,7 +189,7 @@ def _is_followed(model: Model, slopes: list[Slope], term: Term) -> bool:
     others = [slope for slope in slopes if model.barred(slope.variable).isdisjoint(term.variables)]
     squares = fit.root[:, [fit.fixed.index(slope.column) for slope in others]] ** 2
     share = np.max(squares[fit.spans[term]].sum(axis=0) / squares.sum(axis=0), initial=0)
-    return bool(share > _FOLLOWED_SHARE + 2 * fit.term_edf(term) / fit.df)
+    return bool(share > _FOLLOWED_SHARE + 2 * fit.term_edf(term) / (fit.df * fit.sample.evenness))
 
 
 def find_controls(model: Model) -> Controls:

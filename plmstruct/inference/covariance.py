@@ -56,7 +56,9 @@ class Covariance:
     def _corrected(self, fit: Fit, residual: Floats) -> Floats:
         n = len(residual)
         df = max(fit.df - self.outside_df, 1)
-        typical = np.sqrt(self.likelihood.dispersion(float(residual @ residual), df))
+        trials = fit.sample.design.trials  # the weights hold them, but have the mean one
+        dispersion = self.likelihood.dispersion(float(residual @ residual), df)
+        typical = np.sqrt(dispersion if trials is None else dispersion / np.mean(trials))
         match self.correction:
             case Correction.CLASSICAL:
                 return np.full(n, typical)
@@ -83,6 +85,7 @@ class Covariance:
     def _influence(self, parts: Sequence[Estimates]) -> list[ByRows]:
         """The influence values, in pieces that are uncorrelated. Classical errors have no sign, so they stand apart."""
         weighers = [part.weigher() for part in parts]
+        furthers = [part.fit.sample.further_scores(part.columns, part.loadings) for part in parts]
         errors = list(map(self.errors_of, parts))
         design = parts[0].fit.sample.design
         leave_out_factor = np.ones(design.n)
@@ -94,9 +97,9 @@ class Covariance:
         def piece(of_errors: float, of_covariates: float) -> ByRows:
             def influence(rows: Rows) -> Floats:
                 found = []
-                for weigh, own_errors in zip(weighers, errors):
+                for weigh, further, own_errors in zip(weighers, furthers, errors):
                     weights, sampling = weigh(rows)
-                    found.append(weights * (of_errors * own_errors[rows]))
+                    found.append(weights * (of_errors * own_errors[rows]) + of_covariates * further(rows))
                     if sampling is not None:
                         found[-1] += sampling * (of_covariates * leave_out_factor[rows])
                 return np.concatenate(found)
@@ -106,8 +109,10 @@ class Covariance:
         return [piece(1, 0), piece(0, 1)] if self.correction is Correction.CLASSICAL else [piece(1, 1)]
 
     def _by_columns(self, part: Estimates) -> Floats | None:
-        """L X' diag(e^2) X L', which is quicker if there are nearly as many estimates as columns; else None."""
+        """L X' diag(e^2) X L', if X'X is all that it takes or there are nearly as many estimates as columns."""
         sample = part.fit.sample
+        if part.has_plain_weights and self.correction is Correction.CLASSICAL:
+            return self.errors_of(part)[0] ** 2 * part.loadings @ sample.gram(part.columns)[1:, 1:] @ part.loadings.T
         is_many = len(part.labels) > max(len(part.columns) / 3, _MANY_ESTIMATES)
         if not (is_many and part.has_plain_weights and self.cov_type.startswith("HC") and not sample.absorber):
             return None
@@ -123,7 +128,7 @@ class Covariance:
         return np.sum([self.dependence.covariance(piece, width) for piece in self._influence(parts)], axis=0)
 
     def with_few_units(self, parts: Sequence[Estimates]) -> tuple[Floats, Floats]:
-        """The joint covariance, floored where two clusters carry an estimate, and each one's effective units."""
+        """The joint covariance, floored where the sandwich is unreliable, and each one's effective units."""
         matrix = self.matrix(parts)
         sample = parts[0].fit.sample
         width = max(len(part.columns) for part in parts)
@@ -134,11 +139,14 @@ class Covariance:
 
         noise = np.sqrt(parts[0].fit.noise_profile)
         units = self.dependence.effective_units(lambda rows: weights(rows) * noise[rows], width)
+        # Two clusters fit an estimate exactly, and their errors cancel. And where the likelihood knows the variance, a
+        # smaller sandwich is chance, as in a cell with few events. Such estimates get at least the classical error.
         is_fragile = self.rests_on_two_clusters(units)
+        is_fragile |= self.has_own_df and self.cov_type == "HC3" and sample.known_scale is not None
         if self.is_default and is_fragile.any():
-            # Those clusters fit the estimate exactly and their errors cancel, so it gets at least the classical error.
             residual = parts[0].residual
-            classical = Independent(sample.n).variances(weights, width) * (residual @ residual) / parts[0].fit.df
+            scale = sample.known_scale or residual @ residual / parts[0].fit.df
+            classical = scale * Independent(sample.n).variances(weights, width)
             matrix += np.diag((classical - matrix.diagonal()).clip(0) * is_fragile)
         return matrix, units
 

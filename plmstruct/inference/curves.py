@@ -10,7 +10,6 @@ import numpy as np
 
 from plmstruct.arrays import TINY, Floats, Ints, Mask
 from plmstruct.basis.functions import as_array
-from plmstruct.chunks import sum_over_rows
 from plmstruct.data.sampling import SUBSAMPLE_ROWS
 from plmstruct.inference.effects import curve_columns, neighbours, smooth_columns
 from plmstruct.inference.model import Model
@@ -115,11 +114,7 @@ class Profile:
         # The columns of this variable alone are centred exactly, on all the rows.
         additive = own[self.is_additive[own]]
         weights = model.design.row_weights * self.among
-
-        def sums(rows: slice) -> Floats:
-            return model.basis.evaluate(model.design.values, self.columns[additive], rows) @ weights[rows]
-
-        means = sum_over_rows(len(weights), len(additive), sums) / weights.sum()
+        means = model.basis.sums(model.design.values, self.columns[additive], weights) / weights.sum()
         functionals = curve.functionals
         functionals[:, additive] = model.fit.sample.unit * (self._set(self.rows[0], points, additive).T - means)
         return Heights(functionals @ model.fit.coefficients, functionals, curve.sampling)

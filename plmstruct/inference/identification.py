@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from plmstruct.arrays import sums_of_squares
 from plmstruct.data.design import Design, Source
 from plmstruct.discovery.stage import Verdict
 from plmstruct.fitting.reml import Fit
 from plmstruct.inference.model import Model, Slope, Unidentified
+from plmstruct.likelihoods.glm import DIVERGING
 
 _NEGLIGIBLE_PART = 1e-5  # of a collinear column's length
 
@@ -45,14 +45,29 @@ def _collinearity(design: Design, partners: set[int]) -> Unidentified:
 
 
 def _separated(fit: Fit, slopes: list[Slope]) -> list[Slope]:
-    """The slopes that have most of their squared weights on rows which are predicted perfectly."""
-    sample = fit.sample
-    if not sample.separated.any() or not slopes:
+    """The slopes that Newton's method still moves once the likelihood has stopped rising (Lesaffre and Albert 1989)."""
+    sample = fit.sample.next_step(fit, 0) if fit.sample.is_diverging(fit) else None
+    if sample is None:
         return []
-    loadings = fit.root[:, [fit.columns.index(slope.column) for slope in slopes]].T @ fit.root
-    on_separated = sums_of_squares(loadings @ sample.reader(fit.columns)(np.flatnonzero(sample.separated)))
-    on_all = np.sum(loadings @ sample.gram(fit.columns)[1:, 1:] * loadings, axis=1)
-    return [slope for slope, share in zip(slopes, on_separated / on_all) if share > 0.5]
+    steps = dict(zip(fit.columns, fit.on(sample).coefficients - fit.coefficients))
+
+    def across_range(slope: Slope) -> float:
+        margin = sample.basis.margins[slope.variable]
+        span = 1 if sample.basis.is_factor[slope.variable] else margin.high - margin.low
+        return abs(steps[slope.column]) * slope.scale * span
+
+    return [slope for slope in slopes if across_range(slope) > DIVERGING]
+
+
+def _separation(fit: Fit, slope: Slope, separated: list[Slope]) -> Unidentified:
+    variable = fit.sample.design.variables[slope.variable]
+    explanation = "predicts the response perfectly on some rows, alone or with other columns (separation)"
+    if variable.levels and sum(other.variable == slope.variable for other in separated) == len(variable.labels) > 1:
+        explanation = (
+            f"is measured from the reference level {variable.levels[0]!r}, which predicts the response perfectly "
+            "(separation). Make another level the first, or drop that level's rows"
+        )
+    return Unidentified("separation", explanation)
 
 
 def identify(verdict: Verdict, source: Source) -> Model:
@@ -86,10 +101,9 @@ def identify(verdict: Verdict, source: Source) -> Model:
     dropped = {slope.column for slope in lost if slope.variable not in verdict.nonlinear}
     if dropped:
         fit = fit.without(fixed=dropped)
-    for slope in _separated(fit, slopes):
-        slopes.remove(slope)
-        explanation = "predicts the response perfectly on some rows (separation)"
-        unidentified[slope.label] = Unidentified("separation", explanation)
+    separated = _separated(fit, slopes)
+    unidentified |= {slope.label: _separation(fit, slope, separated) for slope in separated}
+    slopes = [slope for slope in slopes if slope not in separated]
     estimated = {slope.variable for slope in slopes}
     collinear = {v: partners for v, partners in partners_of.items() if v not in estimated}
     return Model(verdict=verdict, source=source, fit=fit, slopes=slopes, unidentified=unidentified, collinear=collinear)

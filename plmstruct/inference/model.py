@@ -56,6 +56,11 @@ class Model:
     def treatment(self) -> int | None:
         return self.verdict.options.treatment
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether there was nothing to select, so that the estimates are those of an ordinary regression."""
+        return not self.verdict.p_values and not self.fit.terms
+
     @cached_property
     def mover(self) -> Mover:
         return Mover(self.design, self.source, self.verdict.relations)

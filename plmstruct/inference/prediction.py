@@ -55,7 +55,7 @@ def _group_levels(fit: Fit, v: int) -> pd.Series:
     """
     sample = fit.sample
     values, groups = np.unique(sample.design.values[v], return_inverse=True)
-    correlation = np.clip(shared_part(fit.residual, groups)[0], TINY, 1)
+    correlation = np.clip(shared_part(fit, groups)[0], TINY, 1)
     prior_weight = sample.mean_weight * (1 - correlation) / correlation
     sums = np.bincount(groups, fit.residual * sample.roots)
     return pd.Series(sample.unit * sums / (np.bincount(groups, sample.roots**2) + prior_weight), values)
@@ -86,7 +86,7 @@ class Predictor:
         columns = as_array(fit.columns)
         coefficients = fit.sample.unit * fit.coefficients
         level = fit.sample.centre
-        if design.absorb:
+        if fit.sample.absorber:
             effects = fit.predictor - design.offsets - basis.combine(design.values, columns, coefficients)
             level = model.likelihood.common_level(fit, effects)
         if instrumented_slope is not None and model.treatment is not None:  # its line is outside the fit
@@ -119,8 +119,7 @@ class Predictor:
             far=_FAR * farthest,
         )
 
-    def link(self, values: Floats, quiet: bool = False) -> Floats:
-        """At complete ``values``, variables by rows, with no offset and no absorbed effects."""
+    def _at_complete(self, values: Floats, quiet: bool) -> Floats:
         margins = self.basis.margins
         held = np.array([margin.held(x) for margin, x in zip(margins, values)])
         h = self.basis.combine(held, self.columns[self.in_h], self.coefficients[self.in_h])
@@ -142,9 +141,13 @@ class Predictor:
             linear += levels.reindex(values[v], fill_value=0).to_numpy()
         return self.level + bounded + linear
 
-    def __call__(self, values: Floats, offset: Floats | float = 0.0, quiet: bool = False) -> Floats:
-        """The mean response; NaN where a value is missing."""
+    def link(self, values: Floats, quiet: bool = False) -> Floats:
+        """At ``values``, variables by rows, with no offset and no absorbed effects; NaN where a value is missing."""
         complete = ~np.isnan(values).any(axis=0)
         link = np.full(values.shape[1], np.nan)
-        link[complete] = self.link(values if complete.all() else values.compress(complete, axis=1), quiet)
-        return self.likelihood.mean(link + offset)
+        link[complete] = self._at_complete(values if complete.all() else values.compress(complete, axis=1), quiet)
+        return link
+
+    def __call__(self, values: Floats) -> Floats:
+        """The mean response."""
+        return self.likelihood.mean(self.link(values))

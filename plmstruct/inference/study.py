@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from plmstruct.arrays import Mask
+from plmstruct.arrays import Floats, Mask
 from plmstruct.fitting.reml import Fit
 from plmstruct.inference.adjustment import Adjustment, Controls
 from plmstruct.inference.controls import find_controls
@@ -37,7 +37,7 @@ class Study:
         return find_controls(self.model) if self.double_selection else Controls()
 
     def adjusting(self, base: Fit) -> Adjustment:
-        return Adjustment.of(self.model, base, self.controls)
+        return Adjustment.of(self.model, base, self.controls, self.double_selection and not self.model.is_plain)
 
     @cached_property
     def _adjustment(self) -> Adjustment:
@@ -83,7 +83,7 @@ class Study:
         self, variables: Sequence[int], groups: Groups | None = None, on_link: bool = False
     ) -> AverageEffects:
         model = self.model
-        targets = average_targets(model, variables, groups, on_link)
+        targets = average_targets(model, variables, groups, on_link or "response" not in model.likelihood.scales)
         if groups:
             owned = zip(targets.owners.tolist(), itertools.cycle(mask for _, mask in groups))
             masks = [mask if model.pools(v, mask) else None for v, mask in owned]
@@ -105,6 +105,15 @@ class Study:
     @cached_property
     def arms(self) -> Arms:
         return Arms.of(self.model, self.controls)
+
+    @property
+    def offsets(self) -> Floats | float:
+        """The user's own. A structural model has the treatment's effect in its offset too."""
+        design = self.model.design
+        v = self.model.treatment
+        if self.instrumented is None or v is None:
+            return design.offsets
+        return design.offsets - self.instrumented.slope * design.variables[v].linear_columns(design.values[v])[0]
 
     @cached_property
     def predictor(self) -> Predictor:

@@ -9,15 +9,19 @@ Robinson (1988). The fitted curvature is put back into the residual, both for th
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from plmstruct.arrays import Floats, Ints, Mask, Rows, covariance_factor
 from plmstruct.basis.functions import Column
 from plmstruct.chunks import by_rows, sum_over_rows
+from plmstruct.dependence.base import ByRows
 from plmstruct.fitting.reml import Fit
 from plmstruct.inference.adjustment import Adjustment
 
+_STORED_CELLS = 12_000_000
 _ROUNDING = 1e-6  # of the response's standard deviation
 _APPROXIMATION = 0.01  # of the standard deviation of the fitted curves and interactions
 _LEAST_PENALTY = 1e-3  # of a row's weight, on a column that a group's own rows may not identify
@@ -62,6 +66,19 @@ class Estimates:
         """Whether the influence values are ``loadings @ columns`` times the errors, and no more."""
         return self.direct is None and self.sampling is None and self.curvature is None
 
+    @cached_property
+    def _combiner(self) -> ByRows:
+        """Of the loadings and then any curvature. A few estimates' are stored, since they are read several times."""
+        stacked = self.loadings if self.curvature is None else np.vstack([self.loadings, self.curvature])
+        sample = self.fit.sample
+        if len(stacked) * sample.n > _STORED_CELLS:
+            return sample.combiner(self.columns, stacked)
+        stored = sample.combine(self.columns, stacked)
+        return lambda rows: stored[:, rows]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_combiner"}
+
     def weigher(self, weights_only: bool = False) -> Callable[[Rows], tuple[Floats, Floats | None]]:
         """A function from some rows to the weights on them, and to the influence of their covariates.
 
@@ -69,8 +86,7 @@ class Estimates:
         """
         count = len(self.labels)
         has_curvature = not weights_only and self.curvature is not None
-        stacked = np.vstack([self.loadings, self.curvature]) if has_curvature else self.loadings  # type: ignore[list-item]
-        combine = self.fit.sample.combiner(self.columns, stacked) if self.columns else None
+        combine = self._combiner if self.columns else None
 
         def weigh(rows: Rows) -> tuple[Floats, Floats | None]:
             combined = combine(rows) if combine else np.zeros((count, 1))
@@ -136,8 +152,7 @@ def _left_to_balance(targets: Targets, fit: Fit) -> tuple[Floats, Floats | None]
     none = np.zeros((len(targets.labels), sample.n))
     start = none if targets.start is None else targets.start
     gap = (none if targets.by_predictor is None else targets.by_predictor) - start
-    read = sample.reader(fit.columns)
-    wanted += sum_over_rows(sample.n, len(fit.columns), lambda rows: gap[:, rows] @ read(rows).T)
+    wanted += sample.products_with(fit.columns, gap)
     if not sample.absorber:
         return wanted, targets.start
     # The absorbed effects are columns too, and the gap's projection on them balances them exactly.
@@ -210,7 +225,7 @@ def estimate(fit: Fit, adjustment: Adjustment, targets: Targets, prior: Fit | No
     bias = np.sqrt(fit.scale * fit.inflation) * imbalance * deviations
     if _unseen_variance(fit):
         bias = np.hstack([bias, covariance_factor(_unseen_variance(fit) * loadings @ gram @ loadings.T)])
-    return Estimates(
+    found = Estimates(
         labels=targets.labels,
         values=values,
         fit=fit,
@@ -222,3 +237,13 @@ def estimate(fit: Fit, adjustment: Adjustment, targets: Targets, prior: Fit | No
         bias=bias,
         curvature=curvature,
     )
+
+    # Maximum likelihood overstates coefficients, though not means.
+    if adjustment.corrects_bias and targets.by_predictor is None:
+        bias_residual = fit.sample.bias_residual(fit, adjustment.fit.edf.sum())
+        if bias_residual is not None:
+            weigh = found.weigher(weights_only=True)
+            found.values[:] += sum_over_rows(
+                fit.sample.n, len(columns), lambda rows: weigh(rows)[0] @ bias_residual[rows]
+            )
+    return found

@@ -11,7 +11,7 @@ import numpy as np
 
 from plmstruct.arrays import Floats, Mask
 from plmstruct.discovery.resolution import refine
-from plmstruct.fitting.reml import EXACTLY, REML_STEPS, Fit
+from plmstruct.fitting.reml import REML_STEPS, Fit
 from plmstruct.inference.adjustment import Controls
 from plmstruct.inference.effects import Groups, level_contrast, normalised, stack
 from plmstruct.inference.model import Model
@@ -69,7 +69,7 @@ class Arms:
         modifiers = [product([v, w]) for w in model.control_sources if w not in {v, *model.built_from(v)}]
         fit = _without_frozen(model, v)
         blocks = {term: term.block(model.basis, 1) for term in modifiers} | fit.terms
-        fit = refine(fit, [block for block in blocks.values() if block.columns], 3 * REML_STEPS).converged(EXACTLY)
+        fit = refine(fit, [block for block in blocks.values() if block.columns], 3 * REML_STEPS).exactly_converged()
 
         # REML sets a faint interaction to nothing, but the weights should still balance it.
         base = fit.undersmoothed()

@@ -10,17 +10,24 @@ FINEST_GRID = 1024
 
 @kernel
 def add_level_sums(matrix: Floats, codes: Ints, weights: Floats, sums: Floats) -> None:
-    for c in range(len(matrix)):
-        for f in range(len(codes)):
-            for i in range(matrix.shape[1]):
-                sums[c, codes[f, i]] += weights[i] * matrix[c, i]
+    """``sums`` is levels by columns, so that a row touches one stretch of memory."""
+    for f in range(len(codes)):
+        for i in range(matrix.shape[1]):
+            own = sums[codes[f, i]]
+            weight = weights[i]
+            for c in range(len(matrix)):
+                own[c] += weight * matrix[c, i]
 
 
 @kernel
-def subtract_effects(column: Floats, codes: Ints, effects: Floats) -> None:
+def subtract_effects(matrix: Floats, codes: Ints, effects: Floats, at: Ints, factors: Floats) -> None:
+    """``effects`` is levels by columns, among which those of the matrix are ``at``."""
     for f in range(len(codes)):
-        for i in range(len(column)):
-            column[i] -= effects[codes[f, i]]
+        for i in range(matrix.shape[1]):
+            own = effects[codes[f, i]]
+            factor = factors[i]
+            for c in range(len(matrix)):
+                matrix[c, i] -= factor * own[np.uint64(at[c])]
 
 
 @kernel

@@ -4,10 +4,11 @@ from typing import Any
 
 from plmstruct.likelihoods.base import Likelihood
 from plmstruct.likelihoods.binomial import Logit, Probit
+from plmstruct.likelihoods.cox import Cox
 from plmstruct.likelihoods.least_squares import LEAST_SQUARES
 from plmstruct.likelihoods.poisson import Poisson
 
-_LIKELIHOODS = LEAST_SQUARES, Logit(), Probit(), Poisson()
+_LIKELIHOODS = LEAST_SQUARES, Logit(), Probit(), Poisson(), Cox()
 
 
 def _is_same(given: Any, known: Any) -> bool:
@@ -22,4 +23,6 @@ def likelihood_of(family: Any) -> Likelihood:
         if given == likelihood.name if isinstance(given, str) else _is_same(given, likelihood.statsmodels):
             return likelihood
     names = ", ".join(repr(likelihood.name) for likelihood in _LIKELIHOODS)
-    raise ValueError(f"family must be one of {names}, or its statsmodels family; got {family!r}.")
+    link = getattr(given, "link", None)
+    shown = f"{type(given).__name__} with the link {type(link).__name__}" if link else repr(family)
+    raise ValueError(f"family must be one of {names}, or its statsmodels family; got {shown}.")

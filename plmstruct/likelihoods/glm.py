@@ -10,14 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from plmstruct.arrays import Floats, Mask
+from plmstruct.arrays import TINY, Floats
 from plmstruct.basis.functions import Basis
 from plmstruct.data.design import Design
 from plmstruct.fitting.reml import Fit
 from plmstruct.fitting.sample import Sample
 from plmstruct.likelihoods.base import Likelihood
 
-_LEAST_MEAN = 1e-8  # a mean keeps this share of the typical distance from a bound, so coefficients stay finite
+DIVERGING = 0.01  # a move of the linear predictor, by a step that no longer raises the likelihood
+_LEAST_INFORMATION = 1e-9  # of a row that is predicted perfectly, over the typical one
 _LONGEST_STEP = 3.0  # of a row's linear predictor
 _LARGEST_PREDICTOR = 300  # beyond it, the links overflow
 
@@ -38,17 +39,31 @@ class GLM(Likelihood):
         """Each row's score and information. These are those of a canonical link."""
         return y - self.mean(predictor), self.slope(predictor)
 
+    def deviation_per_score(self, predictor: Floats) -> Floats:
+        """y less its mean, over the score."""
+        return np.ones_like(predictor)
+
+    @abstractmethod
+    def bend(self, predictor: Floats) -> Floats:
+        """The mean's second derivative over its first."""
+
     def known_scale(self, design: Design) -> float | None:
         """None, so that tests allow for overdispersion."""
         return None
 
     def sample(self, design: Design, basis: Basis, predictor: Floats | None = None) -> Sample:
+        """A floor under the information keeps a separating column from passing for a collinear one.
+
+        It only shortens the steps, and leaves the scores, and so the solution, as they are.
+        """
         link = self.statsmodels.link
         if predictor is None:
             predictor = link(self.starting_mean(design.y))
-        typical = design.y.mean()
-        highest = min(self.bounds[1] * (1 - _LEAST_MEAN * abs(1 - typical)), design.y.max() / _LEAST_MEAN)
-        return _Working(self, design, basis, predictor.clip(*link(np.array([_LEAST_MEAN * typical, highest]))))
+        score, information = self.derivatives(design.y, predictor)
+        typical = self.slope(link(design.y.mean(keepdims=True)))
+        floor = _LEAST_INFORMATION * np.where(design.y > 0, np.minimum(design.y, typical), typical)
+        weights = design.row_weights
+        return Working(self, design, basis, predictor, weights * score, weights * information, weights * floor)
 
     def moved(self, fit: Fit, design: Design) -> Fit:
         """Newton's method starts from the fit's predictions, unless they lack absorbed effects."""
@@ -58,13 +73,13 @@ class GLM(Likelihood):
         predictor = basis.combine(design.values, fit.columns, fit.coefficients) + design.offsets
         return fit.on(self.sample(design, basis, predictor.clip(fit.predictor.min(), fit.predictor.max())))
 
-    def log_likelihood(self, y: Floats, mean: Floats, weights: Floats) -> float:
-        return float(self.statsmodels.loglike(y, mean, freq_weights=weights))
+    def log_likelihood(self, fit: Fit, weights: Floats) -> float:
+        return float(self.statsmodels.loglike(fit.sample.design.y, self.fitted(fit), freq_weights=weights))
 
     def dispersion(self, squares: float, df: float) -> float:
         return 1.0
 
-    def fit_statistics(self, explained: float, adjusted: float) -> list[tuple[str, str]]:
+    def fit_statistics(self, fit: Fit, explained: float, adjusted: float) -> list[tuple[str, str]]:
         return [("Family:", self.name), ("Deviance explained:", f"{explained:.3f}")]
 
     def scale_note(self, fit: Fit, response: str) -> str:
@@ -80,33 +95,56 @@ class GLM(Likelihood):
     def _family_in(self, families: Any) -> Any: ...
 
 
-class _Working(Sample):
-    """The sample of one Newton step."""
+class Working(Sample):
+    """The sample of one Newton step. The score and the information include the rows' weights."""
 
-    def __init__(self, likelihood: GLM, design: Design, basis: Basis, predictor: Floats) -> None:
-        score, self._information = likelihood.derivatives(design.y, predictor)
-        response = predictor - design.offsets + score / self._information
-        weights = self._information * design.row_weights
-        super().__init__(design, basis, response, weights, known_scale=likelihood.known_scale(design))
+    def __init__(
+        self,
+        likelihood: GLM,
+        design: Design,
+        basis: Basis,
+        predictor: Floats,
+        score: Floats,
+        information: Floats,
+        floor: Floats | float,
+    ) -> None:
         self._likelihood = likelihood
         self._predictor = predictor
-
-    @property
-    def separated(self) -> Mask:
-        return self._information <= 100 * _LEAST_MEAN * self._information.mean()
+        self._score = score
+        self._information = information
+        weights = np.maximum(information, floor)
+        response = predictor - design.offsets + score / weights
+        super().__init__(design, basis, response, weights, known_scale=likelihood.known_scale(design))
+        # Pearson's dispersion is the mean of u^2 / w. A few rows with tiny means can make that huge, and a few with
+        # large ones can hold all the overdispersion that matters. A score's variance follows sum u^2 / sum w.
+        self.scale_factor = float(score @ score / weights.sum() / (np.mean(score**2 / weights) + TINY))
 
     @property
     def response_units(self) -> Floats:
-        """y less its mean is the score times V(mean) / slope, and the residual is about score * roots / information."""
-        likelihood = self._likelihood
-        variance = likelihood.statsmodels.variance(likelihood.mean(self._predictor))
-        return variance / likelihood.slope(self._predictor) * self._information / self.roots
+        """The residual is about the score over ``roots``."""
+        return self._likelihood.deviation_per_score(self._predictor) * self.roots / self.design.row_weights
+
+    def loss(self, fit: Fit) -> float:
+        return -2 * self._likelihood.log_likelihood(fit, self.design.row_weights)
+
+    def bias_residual(self, fit: Fit, edf: float) -> Floats:
+        """Each score gains half the leverage times the mean's bend (Cordeiro and McCullagh 1991; Firth 1993)."""
+        return fit.scale * fit.leverage * self._likelihood.bend(self._predictor) / (2 * self.roots)
+
+    def _information_in(self, step: Floats) -> float:
+        return float(self._information @ step**2)
+
+    def is_diverging(self, fit: Fit) -> bool:
+        return bool(np.abs(fit.predictor - self._predictor).max() > DIVERGING)
 
     def next_step(self, fit: Fit, tolerance: float) -> Sample | None:
         step = fit.predictor - self._predictor
-        size = np.sqrt(np.average(step**2, weights=self.roots**2 * ~self.separated))
+        total_weight = self.n * self.mean_weight
+        mean_square = abs(self._information_in(step)) / total_weight
         # What a step leaves is about its square, and must be lost in the noise or it would pass for curvature.
-        if size < tolerance and size**4 * self.n * self.mean_weight < fit.scale:
+        if mean_square < tolerance**2 and mean_square**2 * total_weight < fit.scale:
             return None
-        predictor = self._predictor + step.clip(-_LONGEST_STEP, _LONGEST_STEP)
+        return self._about(self._predictor + step.clip(-_LONGEST_STEP, _LONGEST_STEP))
+
+    def _about(self, predictor: Floats) -> Sample:
         return self._likelihood.sample(self.design, self.basis, predictor)

@@ -48,15 +48,16 @@ class LeastSquares(Likelihood):
             design, basis, standard, design.row_weights, centre=centre, unit=unit, known_scale=self.known_scale
         )
 
-    def log_likelihood(self, y: Floats, mean: Floats, weights: Floats) -> float:
-        variance = weights @ (y - mean) ** 2 / len(y)
+    def log_likelihood(self, fit: Fit, weights: Floats) -> float:
+        y = fit.sample.design.y
+        variance = weights @ (y - fit.predictor) ** 2 / len(y)
         log_variance = np.log(2 * np.pi * variance) if variance else -np.inf
         return float(np.log(weights).sum() - len(y) * (log_variance + 1)) / 2
 
     def dispersion(self, squares: float, df: float) -> float:
         return squares / df
 
-    def fit_statistics(self, explained: float, adjusted: float) -> list[tuple[str, str]]:
+    def fit_statistics(self, fit: Fit, explained: float, adjusted: float) -> list[tuple[str, str]]:
         return [("R-squared:", f"{explained:.3f}"), ("Adj. R-squared:", f"{adjusted:.3f}")]
 
     def predictor_label(self, response: str) -> str:

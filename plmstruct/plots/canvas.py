@@ -108,3 +108,13 @@ class SpacedTicks(ticker.MaxNLocator):
             if (longest + 2) * count <= characters_across(axis.axes):
                 break
         return ticks
+
+
+class RatioTicks(ticker.AutoLocator):
+    """Round numbers on a logarithmic axis. matplotlib's own leave a narrow range with one tick, or none."""
+
+    def tick_values(self, vmin: float, vmax: float) -> Any:
+        decades = np.log10(vmax / vmin)
+        if decades < 1:
+            return super().tick_values(vmin, vmax)
+        return ticker.LogLocator(subs=(1, 2, 5) if decades < 3 else (1,)).tick_values(vmin, vmax)

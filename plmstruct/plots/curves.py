@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from plmstruct.arrays import Floats
+from plmstruct.arrays import TINY, Floats
 from plmstruct.inference.bands import PartialEffect
 from plmstruct.plots.canvas import INK, PALE, THIN, SpacedTicks, literal
 from plmstruct.plots.joint import MARKED_ROWS, index_functionals, index_loadings, sample_of, variance
@@ -15,6 +15,7 @@ from plmstruct.plots.rulers import APART, Grid, Ruler, central
 from plmstruct.terms.index import Index
 
 _POINTS = 90
+_WIDEST_RESIDUAL = 5
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,8 @@ class CurvePanel:
         model = self.painter.model
         rows, shares = sample_of(model)
         slope = model.likelihood.slope(model.fit.predictor[rows]) @ shares if self.painter.on_response else 1.0
-        return variance(np.nan_to_num(self.at_rows) / slope, shares)
+        effects = np.log(self.at_rows + TINY) if self.painter.scale == "ratio" else self.at_rows / slope
+        return variance(np.nan_to_num(effects), shares)
 
     def __call__(self, axes: Any) -> None:
         draw_band(axes, self.place(self.grid.values), self.band, self.grid, INK)
@@ -64,6 +66,8 @@ class CurvePanel:
         residuals = sample.unit * model.fit.residual[rows] / sample.roots[rows]
         if self.painter.on_response:
             residuals *= model.likelihood.slope(model.fit.predictor[rows])
+        if self.painter.scale == "ratio":  # on the link, a rare event's residual would leave no room for the curve
+            return self.at_rows * np.exp(residuals.clip(-_WIDEST_RESIDUAL, _WIDEST_RESIDUAL))
         return self.at_rows + residuals
 
 
@@ -71,7 +75,8 @@ def variable_curve(painter: Painter, v: int) -> CurvePanel:
     ruler = Ruler(painter.model, v)
     grid = ruler.grid(_POINTS)
     points = None if ruler.is_factor else ruler.variable.decode(grid.values)
-    table = PartialEffect(analysis=painter.analysis, v=v, on_response=painter.on_response).table(points, painter.alpha)
+    effect = PartialEffect(analysis=painter.analysis, v=v, scale=painter.scale, reference=painter.references.get(v))
+    table = effect.table(points, painter.alpha)
     band = table[["estimate", "ci_lower", "ci_upper"]].to_numpy().T
     seen = ruler.x[sample_of(painter.model)[0]]
     return CurvePanel(painter, grid, band, seen, ruler.place, ruler.label_stretched)

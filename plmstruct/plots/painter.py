@@ -14,7 +14,7 @@ from plmstruct.inference.analysis import Analysis
 from plmstruct.inference.bands import estimate_curve
 from plmstruct.inference.curves import Heights
 from plmstruct.inference.model import Model
-from plmstruct.plots.canvas import PALE, THIN, literal
+from plmstruct.plots.canvas import PALE, THIN, RatioTicks, literal, ticker
 from plmstruct.plots.joint import sample_of
 from plmstruct.plots.rulers import APART, Grid
 
@@ -23,12 +23,16 @@ Drawing = Callable[[Any], None]  # on one Axes
 
 @dataclass(frozen=True)
 class Painter:
-    """``on_response`` is whether effects are taken through a link to the mean response."""
-
     analysis: Analysis
     alpha: float
-    on_response: bool
+    scale: str
     residuals: bool
+    references: dict[int, Any]  # by variable, the value against which its curve is drawn
+
+    @property
+    def on_response(self) -> bool:
+        """Whether effects are taken through a link to the mean response."""
+        return self.scale == "response"
 
     @property
     def model(self) -> Model:
@@ -40,6 +44,8 @@ class Painter:
         source = self.model.source
         response = source.response if source.event is None else f"{source.response} = {source.event}"
         likelihood = self.model.likelihood
+        if self.scale == "ratio":
+            return (likelihood.ratio_name(self.model.design) or "ratio of means").capitalize()
         if not likelihood.has_identity_link and not self.on_response:
             response = likelihood.axis_label(response)
         elif source.event is not None:
@@ -60,7 +66,7 @@ class Painter:
     def scaled(self, effects: Floats, at_rows: Floats) -> Floats:
         """Effects on the link, on the chosen scale: the change in the mean when each replaces the sample rows' own."""
         if not self.on_response:
-            return effects
+            return np.exp(effects) if self.scale == "ratio" else effects
         rows, shares = sample_of(self.model)
         mean = self.model.likelihood.mean
         predictor = self.model.fit.predictor[rows]
@@ -69,7 +75,10 @@ class Painter:
         return np.interp(effects, knots, changes)
 
     def finish(self, axes: Any) -> None:
-        axes.axhline(0, color="lightgrey", linewidth=THIN, zorder=0)
+        if self.scale == "ratio":
+            axes.set_yscale("log")
+            axes.yaxis.set(major_locator=RatioTicks(), major_formatter="{x:g}", minor_locator=ticker.NullLocator())
+        axes.axhline(self.scale == "ratio", color="lightgrey", linewidth=THIN, zorder=0)
         axes.set_ylabel(self.label)
 
 

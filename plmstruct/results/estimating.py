@@ -5,52 +5,23 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from plmstruct.data import columns, naming, tables
-from plmstruct.errors import check_choice, position_of, positions_of
-from plmstruct.inference.analysis import Analysis
+from plmstruct.errors import position_of, positions_of
 from plmstruct.inference.bands import PartialEffect
+from plmstruct.inference.survival import proportional_hazards
 from plmstruct.results.layout import Summary
+from plmstruct.results.predicting import Predicting
 from plmstruct.results.summary import summarise
 from plmstruct.runtime import serial_blas
 from plmstruct.terms.index import indices_among
 
 
-class Estimating:
-    _analysis: Analysis
-
-    @serial_blas()
-    def predict(self, X: Any = None, *, offset: Any = None) -> Any:
-        """The mean response, without absorbed effects. A Series for a pandas table, else an array.
-
-        A fit with an offset needs one here too, unless ``X`` holds the column that it was named after.
-        """
-        study = self._analysis.study
-        source = study.model.source
-        design = study.model.design
-        if X is None:
-            own = design.offsets
-            v = study.model.treatment
-            if study.instrumented and v is not None:  # the structural model has the treatment in its offset
-                own = own - study.instrumented.slope * design.variables[v].linear_columns(design.values[v])[0]
-            return pd.Series(study.predictor(design.values, own, quiet=True), source.index[source.kept])
-        values, index = source.encode(X)
-        if offset is None and source.offset_name is not None:
-            if not tables.has_names(X) or source.offset_name not in tables.named_frame(X, "X").columns:
-                raise ValueError("The model has an offset, so predict needs offset=; give 0 for a rate.")
-            offset = source.offset_name
-        if offset is not None and not isinstance(offset, int | float):
-            given = naming.resolve(offset, tables.named_frame(X, "X"), "offset")[0]
-            offset = columns.read_numbers(
-                tables.Aligner(X, pd.DataFrame(index=index)).column(given, "offset"), "offset"
-            )
-        out = study.predictor(values, 0.0 if offset is None else offset)
-        return pd.Series(out, index) if isinstance(X, pd.DataFrame) else out
-
+class Estimating(Predicting):
     @serial_blas()
     def average_effects(self, alpha: float = 0.05, *, by: Any = None, variables: Any = None) -> pd.DataFrame:
         """On the scale of the response: the mean derivative, steps included, or for a dummy or level the mean contrast.
 
-        The rows at a mass point with a jump are left out, and so are far values that were set aside.
+        Under ``"cox"`` it is on the scale of the log hazard. The rows at a mass point with a jump are left out, and
+        so are far values that were set aside.
 
         Parameters
         ----------
@@ -85,9 +56,8 @@ class Estimating:
         derivative : give the curve's slope.
         uniform : make the band hold at every point of the grid at once.
         reference : the value or level at which the curve is zero.
-        scale : ``"link"`` or ``"response"``.
+        scale : ``"link"``, ``"response"``, or ``"ratio"`` for odds, rate or hazard ratios against the reference.
         """
-        check_choice(scale, ("link", "response"), "scale")
         model = self._analysis.model
         effect = PartialEffect(
             analysis=self._analysis,
@@ -95,7 +65,7 @@ class Estimating:
             reference=reference,
             derivative=derivative,
             uniform=uniform,
-            on_response=scale == "response" and not model.likelihood.has_identity_link,
+            scale=model.likelihood.scale_named(scale),
         )
         return effect.table(grid, alpha, by)
 
@@ -112,6 +82,14 @@ class Estimating:
     def first_stage(self) -> pd.Series:
         """The instruments' effective F, and the Anderson-Rubin 95% interval and p-value for the treatment's slope."""
         return self._analysis.first_stage()
+
+    @property
+    @serial_blas()
+    def proportional_hazards(self) -> pd.DataFrame:
+        """Under ``"cox"``, each variable's test that its effect does not change with time. A positive z: it grows."""
+        if not self._analysis.model.design.follow_up:
+            raise ValueError("proportional_hazards needs a fit with family='cox'.")
+        return proportional_hazards(self._analysis.model)
 
     @property
     @serial_blas()

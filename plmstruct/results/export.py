@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from statsmodels.duration.hazard_regression import PHReg
 from statsmodels.genmod.generalized_linear_model import GLM
 from statsmodels.regression.linear_model import OLS, WLS
 
@@ -13,6 +14,7 @@ from plmstruct.dependence.choice import clustered
 from plmstruct.errors import ConvergenceWarning, warn
 from plmstruct.inference.analysis import Analysis
 from plmstruct.inference.model import Model
+from plmstruct.likelihoods.cox import baseline_of
 from plmstruct.runtime import serial_blas
 
 _FITTED_EXACTLY = 1 - 1e-7  # leverage
@@ -27,9 +29,21 @@ class _Estimator(NamedTuple):
 
 
 def _estimator(model: Model) -> _Estimator:
-    """All that the export takes from the family. With no ``offset`` keyword, the response loses the offset."""
+    """All that the export takes from the family."""
     design = model.design
     weights = None if design.weights is None else design.weights * model.source.mean_weight
+    if design.follow_up:
+        if weights is not None:
+            raise ValueError("statsmodels' PHReg takes no weights, so a weighted Cox fit cannot be handed over.")
+        event, entry = design.follow_up
+        keywords = {
+            "status": event.astype(float),
+            "entry": np.nextafter(entry.clip(0), np.inf) if np.isfinite(entry).all() else None,  # it is at risk there
+            "strata": baseline_of(model.fit).sets.stratum if design.absorb else None,
+            "offset": design.offset,
+            "ties": "efron",
+        }
+        return _Estimator(PHReg, keywords, "nonrobust")
     if not model.likelihood.has_identity_link:
         keywords = {"family": model.likelihood.statsmodels, "offset": design.offset, "var_weights": weights}
         return _Estimator(GLM, keywords, "HC0")
@@ -49,6 +63,16 @@ def _covariance(analysis: Analysis, regression: Any, independent: str) -> dict[s
         if leverage.max() > _FITTED_EXACTLY:  # as at a level that is seen once; HC3 would divide by zero
             return {"cov_type": "HC1"}
     return {"cov_type": independent}
+
+
+def _fitted_hazards(analysis: Analysis, regression: PHReg, options: dict[str, Any]) -> Any:
+    """PHReg's own robust errors leave out a part of the scores, so they are not used."""
+    if analysis.covariance.dependence.statsmodels_options and "groups" not in options:
+        warn("PHReg's standard errors take the rows as independent. For the fit's own, see res.effects.")
+    model = analysis.model
+    columns = np.column_stack([regression.exog, np.ones(model.design.n)])
+    start = np.linalg.lstsq(columns, model.fit.predictor - model.design.offsets)[0][:-1]
+    return regression.fit(**{"start_params": start} | options)
 
 
 class Exporting:
@@ -71,7 +95,7 @@ class Exporting:
         right = right_side(model, spelling)
         if model.design.offset is not None:
             offset = spelling.offset()
-            if "offset" not in _estimator(model).keywords:
+            if model.likelihood.has_identity_link:
                 left = f"({left} - {offset})"
         if spelling.precomputed:
             warn(
@@ -87,7 +111,7 @@ class Exporting:
         return self._formula_and_table[0]
 
     def to_statsmodels(self, **options: Any) -> Any:
-        """``formula`` fitted by statsmodels on the rows used: OLS, WLS or GLM results.
+        """``formula`` fitted by statsmodels on the rows used: OLS, WLS, GLM or PHReg results.
 
         It has the fit's weights, offset and type of covariance, and dummies for the absorbed effects. ``options`` go
         to statsmodels' ``fit``, as in ``cov_type="nonrobust"``.
@@ -97,6 +121,8 @@ class Exporting:
         estimator = _estimator(model)
         # statsmodels evaluates the formula among this module's names, which supply np and pd.
         regression = estimator.model_class.from_formula(formula, table.copy(), **estimator.keywords)
+        if isinstance(regression, PHReg):
+            return _fitted_hazards(self._analysis, regression, options)
         defaults = {} if "cov_type" in options else _covariance(self._analysis, regression, estimator.cov_type)
         if isinstance(regression, GLM):  # its own start can overshoot, and it never halves a step
             sample = model.fit.sample

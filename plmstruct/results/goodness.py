@@ -1,10 +1,13 @@
 """How well the whole model fits, with statsmodels' definitions and on the scale of the user's weights."""
 
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
-from plmstruct.arrays import Floats
+from plmstruct.arrays import TINY, Floats
+from plmstruct.basis.functions import CONSTANT
+from plmstruct.fitting.reml import CLOSELY, fit_model
 from plmstruct.inference.analysis import Analysis
 
 
@@ -12,7 +15,7 @@ class Goodness:
     def __init__(self, analysis: Analysis) -> None:
         self._model = analysis.model
         self._likelihood = analysis.model.likelihood
-        self.y = analysis.model.design.y
+        self.y = self._likelihood.observed(analysis.model.design)
         self.df_resid = analysis.model.fit.df - analysis.covariance.outside_df
 
     @cached_property
@@ -21,7 +24,7 @@ class Goodness:
 
     @cached_property
     def fitted(self) -> Floats:
-        return self._likelihood.mean(self._model.fit.predictor)
+        return self._likelihood.fitted(self._model.fit)
 
     @cached_property
     def ssr(self) -> float:
@@ -34,20 +37,27 @@ class Goodness:
     @property
     def pearson(self) -> Floats:
         variance = self._likelihood.statsmodels.variance(self.fitted)
-        return (self.y - self.fitted) * np.sqrt(self.weights / (variance * self.scale))
+        return (self.y - self.fitted) * np.sqrt(self.weights / (variance * self.scale + TINY))
 
     @cached_property
     def centered_tss(self) -> float:
         return float(self.weights @ (self.y - np.average(self.y, weights=self.weights)) ** 2)
 
-    def deviance(self, mean: Floats) -> float:
+    def _deviance(self, mean: Floats) -> float:
         return float(self._likelihood.statsmodels.deviance(self.y, mean, self.weights))
+
+    def _null_mean(self) -> Floats:
+        """That of a constant and the offset. R-squared is about the mean of y, as in statsmodels."""
+        design = self._model.design
+        if design.offset is None or self._likelihood.has_identity_link:
+            return np.full(design.n, np.average(self.y, weights=self.weights))
+        sample = self._likelihood.sample(replace(design, absorb=()), self._model.basis)
+        return self._likelihood.fitted(fit_model(sample, [CONSTANT]).converged(CLOSELY))
 
     @cached_property
     def explained(self) -> float:
-        """The share of the deviance about a constant. For least squares it is R-squared."""
-        constant = np.full(len(self.y), np.average(self.y, weights=self.weights))
-        return 1 - self.deviance(self.fitted) / self.deviance(constant)
+        """The share of the null model's deviance. For least squares it is R-squared."""
+        return 1 - self._deviance(self.fitted) / (self._deviance(self._null_mean()) + TINY)
 
     @property
     def adjusted(self) -> float:
@@ -55,4 +65,4 @@ class Goodness:
 
     @property
     def llf(self) -> float:
-        return self._likelihood.log_likelihood(self.y, self.fitted, self.weights)
+        return self._likelihood.log_likelihood(self._model.fit, self.weights)

@@ -10,6 +10,8 @@ from plmstruct.inference.model import Model
 from plmstruct.terms.base import Term, edges, members
 from plmstruct.terms.curve import Curve
 
+_OFFSETS = {"offset": "offset", "exposure": "log(exposure)"}
+
 
 def short_label(label: str) -> str:
     """``C(region, contr.treatment("west"))[T.east]`` as ``region[east]``, and ``bs(x, df=4)[2]`` as ``bs(x)[2]``."""
@@ -37,9 +39,8 @@ def model_line(model: Model, max_linear: int | None = None) -> str:
         parts[max_linear - 1 :] = [f"{len(parts) - max_linear + 1} more linear terms"]
     parts += [term.label(model.fit) for term in shown_terms(model)]
     if model.design.absorb:
-        parts.append("fixed effects")
-    if model.source.offset_name is not None:
-        parts.append("offset")
+        parts.append("baselines" if model.design.follow_up else "fixed effects")
+    parts += [text for option, text in _OFFSETS.items() if option in model.source.given]
     return f"{model.likelihood.predictor_label(model.source.response)} ~ {' + '.join(parts) or 1}"
 
 

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+import pandas as pd
+
 from plmstruct.arrays import Floats
 from plmstruct.data.columns import Variable
 from plmstruct.data.design import value_name
@@ -74,6 +76,8 @@ def warnings_of(model: Model) -> Iterator[str]:
             f"Outlier: {model.source.response} has {verdict.wild_rows} value(s) far beyond all the others. Those rows "
             "are left out of the search for structure but kept in the estimates, which may rest on them."
         )
+    if model.design.follow_up and model.design.strata and "weights" not in model.source.given:
+        yield "strata= are a survey's strata, and share one baseline hazard. For separate baselines, pass absorb=."
     if not verdict.converged:
         yield NOT_CONVERGED
 
@@ -98,6 +102,17 @@ def structure_notes(model: Model) -> Iterator[str]:
     if details:
         yield f"The model also holds {listing(details)}."
     yield from filter(None, [model.likelihood.scale_note(model.fit, model.source.response)])
+
+
+def hazards_note(p_values: pd.Series, alpha: float) -> str:
+    failing = list(p_values.index[p_values <= alpha])
+    test = "PH p tests that a variable's effect stays the same over time, adjusted for the number of variables."
+    if not failing:
+        return f"Proportional hazards: no variable fails. {test}"
+    return (
+        f"Proportional hazards fail for {', '.join(failing)}. {test} A ratio that fails is an average over the "
+        "follow-up. To give a factor's levels their own baselines, pass it as absorb=."
+    )
 
 
 def _adjustment_note(analysis: Analysis) -> str:

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from plmstruct.inference.model import Model
+from plmstruct.likelihoods.cox import baseline_of
 from plmstruct.results.rank import full_rank_terms
 from plmstruct.results.spelling import Spelling
 from plmstruct.results.writer import FormulaWriter
@@ -30,6 +31,8 @@ def right_side(model: Model, spelling: Spelling) -> str:
     terms = writer.terms()
 
     absorbed = model.design.absorb
+    if model.design.follow_up:  # the baselines are no columns
+        return _sum(full_rank_terms(terms, spelling, baseline_of(fit).sets.stratum))
     if not absorbed:
         return _sum(full_rank_terms(terms, spelling, np.zeros(model.design.n, dtype=int)))
     # The factor with the most levels is always written whole, so its dummies need not be built here.

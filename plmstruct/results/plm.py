@@ -221,12 +221,6 @@ class PLMResults(Estimating, OLSResults):
 
         return Influence(self, self._analysis.model.fit)
 
-    def get_prediction(self, *arguments: Any, **keywords: Any) -> Any:
-        raise NotImplementedError(
-            "get_prediction would describe the partialled-out regression. Use predict or partial_effect, or "
-            "res.to_statsmodels().get_prediction."
-        )
-
     @property
     def effects(self) -> "PLMResults":
         """The slopes of all the variables, linear or not, with their joint covariance."""

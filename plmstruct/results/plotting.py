@@ -1,14 +1,25 @@
 """The plot methods of a result. matplotlib is imported only when one is called."""
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from plmstruct.errors import check_choice, check_count, check_number
+from plmstruct.errors import check_choice, check_count, check_number, listed, position_of
 from plmstruct.inference.analysis import Analysis
 from plmstruct.results.hessian import HessianResults
 from plmstruct.runtime import serial_blas
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+
+def _references(reference: Any, variables: Any, names: list[str]) -> dict[int, Any]:
+    if reference is None:
+        return {}
+    if not isinstance(reference, Mapping):
+        if len(listed(variables)) != 1:
+            raise ValueError("reference needs one name in variables, or must be a dictionary such as {'age': 50}.")
+        reference = {listed(variables)[0]: reference}
+    return {position_of(name, names, "reference"): value for name, value in reference.items()}
 
 
 class Plotting:
@@ -27,6 +38,7 @@ class Plotting:
         ax: Any = None,
         residuals: bool = False,
         scale: str = "link",
+        reference: Any = None,
         alpha: float = 0.05,
         max_interactions: int = 4,
     ) -> "Figure":
@@ -38,19 +50,21 @@ class Plotting:
             Default: each nonlinear variable, each index and the largest interactions, the most important first.
         ax : an Axes, or several, to draw on. Without ``variables`` they get as many of the panels as they can hold.
         residuals : add partial residuals to the curves.
-        scale : ``"link"`` or ``"response"``.
+        scale : ``"link"``, ``"response"``, or ``"ratio"`` for odds, rate or hazard ratios.
+        reference : the value or level against which one variable's curve is drawn, or a dictionary of them by name.
         alpha : the bands have the level ``1 - alpha``.
         max_interactions : how many are drawn by default.
         """
         from plmstruct.plots.effects import plot_effects
         from plmstruct.plots.painter import Painter
 
-        check_choice(scale, ("link", "response"), "scale")
         check_choice(residuals, (False, True), "residuals")
         check_number(alpha, "alpha", 0, 1)
         check_count(max_interactions, "max_interactions", 0)
-        on_response = scale == "response" and not self._analysis.model.likelihood.has_identity_link
-        return plot_effects(Painter(self._analysis, alpha, on_response, residuals), variables, ax, max_interactions)
+        model = self._analysis.model
+        references = _references(reference, variables, model.design.names)
+        painter = Painter(self._analysis, alpha, model.likelihood.scale_named(scale), residuals, references)
+        return plot_effects(painter, variables, ax, max_interactions)
 
     @serial_blas()
     def plot_overlap(self, *, ax: Any = None) -> "Figure":

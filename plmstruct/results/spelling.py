@@ -216,7 +216,9 @@ class Spelling:
         name = self.source.response
         event = self.source.event
         y = self.design.y
-        if event is None:
+        if self.design.trials is not None:
+            return self.column("share", y)
+        if event is None or self.design.follow_up:
             return self._code_of(Variable(name), y)
         if self._is_expression(name):
             return f"(1 * {self._code_of(Variable(name), y)})"
@@ -228,11 +230,7 @@ class Spelling:
         return dummies(self.column(name, np.where(y == 1, event, f"not {event}")) + ".astype(str)", [event])
 
     def offset(self) -> str:
-        """A Series keeps its name through a logarithm, so the name alone does not say which column the offset is."""
-        name = str(self.source.offset_name)
-        offset: Any = self.design.offset
-        is_column = name in self.table and np.array_equal(self.table[name], offset)
-        return self.column(name if is_column else "offset", offset)
+        return self.column(self.source.given.get("offset") or "offset", self.design.offset)
 
     def absorbed(self, j: int) -> str:
         """The code of the labels of the j-th absorbed factor."""

@@ -10,14 +10,15 @@ import pandas as pd
 from plmstruct.arrays import TINY
 from plmstruct.data.design import value_name
 from plmstruct.errors import listing
-from plmstruct.inference.analysis import Analysis
+from plmstruct.inference.analysis import Analysis, as_ratios
 from plmstruct.inference.model import Model
+from plmstruct.inference.survival import proportional_hazards
 from plmstruct.inference.treatment import overlap_notes
 from plmstruct.results.goodness import Goodness
 from plmstruct.results.layout import Summary, Table
 from plmstruct.results.names import model_line, short_label, straightness, structure_table
-from plmstruct.results.notes import estimate_notes, structure_notes, warnings_of
-from plmstruct.results.numbers import in_one_format, p_text, t_text
+from plmstruct.results.notes import estimate_notes, hazards_note, structure_notes, warnings_of
+from plmstruct.results.numbers import in_one_format, p_text, ratio_texts, t_text
 
 _MAX_ROWS = 25  # in a table, unless it is asked for in full
 _MAX_ROWS_BESIDE_TREATMENT = 12
@@ -52,20 +53,20 @@ class _Estimates:
     alpha: float
 
     def __call__(self, title: str, table: pd.DataFrame, max_rows: int = _ALL_ROWS, ratio: str = "") -> list[Table]:
-        """One table, or none if it is empty. A ratio, or a column ``straight``, takes the place of t."""
+        """One table, or none if it is empty. With a ``ratio``, the interval is that ratio's."""
         if table.empty:
             return []
         table, left_out = _folded(self.analysis.model, table, max_rows)
         values, errors, lows, highs = zip(*in_one_format(table.iloc[:, :4].to_numpy(), table.std_err.to_numpy()))
-        t_values = table.estimate / (table.std_err + TINY)
         letter = "t" if self.analysis.use_t else "z"
         columns = {"": list(map(short_label, table.index)), "coef": list(values), "std err": list(errors)}
-        if ratio:
-            ratios = np.exp(table.estimate.to_numpy().clip(-700, 700))
-            columns[ratio] = [text for (text,) in in_one_format(ratios[:, None], ratios * table.std_err.to_numpy())]
-        elif "straight" not in table:
-            columns[letter] = list(map(t_text, t_values))
+        if not ratio and "straight" not in table:
+            columns[letter] = list(map(t_text, table.estimate / (table.std_err + TINY)))
         columns[f"P>|{letter}|"] = list(map(p_text, table.p_value))
+        if ratio:
+            ratios = as_ratios(table)[["estimate", "ci_lower", "ci_upper"]].to_numpy()
+            centres, lows, highs = zip(*map(ratio_texts, ratios))
+            columns[ratio] = list(centres)
         columns[f"[{self.alpha / 2:g}"] = list(lows)
         columns[f"{1 - self.alpha / 2:g}]"] = list(highs)
         if "straight" in table:
@@ -80,8 +81,8 @@ def _share_text(share: float, role: str) -> str:
     return "<0.1%" if role == "nonlinear" else "-"
 
 
-def _structure(model: Model, table: pd.DataFrame, max_rows: int) -> Table:
-    """A long table lists its linear variables in the footer."""
+def _structure(model: Model, table: pd.DataFrame, hazards: pd.Series | None, max_rows: int) -> Table:
+    """A long table lists its linear variables in the footer. ``hazards`` are the p-values of proportional hazards."""
     variables = model.design.variables
     is_folded = (table.role == "omitted") | ((table.role == "linear") & (len(table) > max_rows))
     is_folded &= np.arange(len(table)) != model.treatment
@@ -100,6 +101,7 @@ def _structure(model: Model, table: pd.DataFrame, max_rows: int) -> Table:
         "role": list(shown.role),
         "reason": list(shown.reason.where(shown.role != "unidentified", "see notes")),
         "adj. p": [p_text(p_value, model.verdict.options.alpha) for p_value in shown.p_value],
+        **({} if hazards is None else {"PH p": list(map(p_text, hazards.reindex(shown.index)))}),
         "edf": [f"{edf:.1f}" for edf in shown.edf],
         "share": list(map(_share_text, shown.variance_share, shown.role)),
         "interacts with": [listing(list(map(short_label, names)), max_partners) for names in shown.partners],
@@ -107,7 +109,7 @@ def _structure(model: Model, table: pd.DataFrame, max_rows: int) -> Table:
     for header in ("read as", "interacts with"):
         if set(columns[header]) <= {"", "numeric"}:
             del columns[header]
-    return _table_of("Structure", columns, set(columns) - {"adj. p", "edf", "share"}, " ".join(footer))
+    return _table_of("Structure", columns, set(columns) - {"adj. p", "PH p", "edf", "share"}, " ".join(footer))
 
 
 def _facts(analysis: Analysis) -> Table:
@@ -115,7 +117,7 @@ def _facts(analysis: Analysis) -> Table:
     source = model.source
     design = model.design
     goodness = Goodness(analysis)
-    first, second = model.likelihood.fit_statistics(goodness.explained, goodness.adjusted)
+    first, second = model.likelihood.fit_statistics(model.fit, goodness.explained, goodness.adjusted)
     facts = [
         ("No. Observations:", f"{design.n:,}"),
         first,
@@ -128,8 +130,10 @@ def _facts(analysis: Analysis) -> Table:
     ]
     stuck_groups, stuck_rows = source.zero_groups
     if source.event is not None:
-        facts.append(("Event:", f"{source.response} = {source.event}"))
-    if design.weights is not None:
+        facts.append(("Event:", source.event if design.follow_up else f"{source.response} = {source.event}"))
+    if design.trials is not None:
+        facts.append(("No. Trials:", f"{design.trials.sum():,.0f}"))
+    if "weights" in source.given:
         zeros = len(source.kept) - source.incomplete_rows - stuck_rows - design.n
         facts.append(("Weighted; zero weights:", f"{zeros:,}"))
     if design.absorb:
@@ -164,7 +168,7 @@ def _treatment(estimates: _Estimates, v: int, slopes: pd.DataFrame) -> tuple[lis
     analysis = estimates.analysis
     model = analysis.model
     name = model.design.names[v]
-    tables = estimates(f"Treatment: {name}", slopes, ratio=model.likelihood.ratio_name)
+    tables = estimates(f"Treatment: {name}", slopes, ratio=model.likelihood.ratio_name(model.design))
     notes = []
     if analysis.study.instrumented:
         f, low, high, _ = analysis.first_stage(estimates.alpha)
@@ -193,7 +197,7 @@ def _treatment(estimates: _Estimates, v: int, slopes: pd.DataFrame) -> tuple[lis
 def summarise(analysis: Analysis, alpha: float, full: bool) -> Summary:
     model = analysis.model
     max_rows = _ALL_ROWS if full else _MAX_ROWS if model.treatment is None else _MAX_ROWS_BESIDE_TREATMENT
-    ratio = model.likelihood.ratio_name
+    ratio = model.likelihood.ratio_name(model.design)
     estimates = _Estimates(analysis, alpha)
     slopes = analysis.with_tests(analysis.slopes, alpha)
     tables = [_facts(analysis)]
@@ -206,7 +210,8 @@ def summarise(analysis: Analysis, alpha: float, full: bool) -> Summary:
         slopes = slopes[~is_treatment]
 
     structure = structure_table(model)
-    tables.append(_structure(model, structure, max_rows))
+    hazards = proportional_hazards(model)["adjusted_p"] if model.design.follow_up else None
+    tables.append(_structure(model, structure, hazards, max_rows))
     tables += estimates("Linear coefficients", slopes, max_rows, ratio)
     curved = analysis.with_tests(analysis.nonlinear_slopes, alpha)
     curved["straight"] = curved.index.map(
@@ -215,5 +220,7 @@ def summarise(analysis: Analysis, alpha: float, full: bool) -> Summary:
     tables += estimates("Slopes of nonlinear variables", curved, max_rows, ratio)
     heights = analysis.table(analysis.joint([analysis.study.jumps]), alpha)
     tables += estimates("Jumps, beside the curves", heights, max_rows)
+    if hazards is not None:
+        notes.insert(0, hazards_note(hazards, alpha))
     notes += [*structure_notes(model), *estimate_notes(analysis), *warnings_of(model)]
     return Summary("Partially Linear Model Results", model_line(model, max_rows), tables, notes)
