@@ -85,11 +85,11 @@ def test_merged_periods_move_no_coefficient_and_hardly_an_error(monkeypatch):
     d = cohort(n=6000).assign(entry=lambda d: d.years * (d.index % 3) / 3)
     options = {"linear": ["x", "z"], "absorb": "t", "entry": "entry"}
     exact = cox(d, "years ~ x + z", **options)
-    monkeypatch.setattr(risk_sets, "_PERIODS", 1000)
+    monkeypatch.setattr(risk_sets, "_FINE_PERIODS", 1000)
     merged = cox(d, "years ~ x + z", **options)
     assert len(merged._study.model.fit.sample.absorber.sets.times) < 1100
     np.testing.assert_allclose(merged.params, exact.params, rtol=1e-7)
-    np.testing.assert_allclose(merged.bse, exact.bse, rtol=2e-3)
+    np.testing.assert_allclose(merged.bse, exact.bse, rtol=5e-4)
 
 
 def test_splitting_the_follow_up_changes_nothing():

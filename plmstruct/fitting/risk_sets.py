@@ -20,8 +20,9 @@ from plmstruct.data.design import Design, compact
 from plmstruct.errors import TooLittleInformation
 from plmstruct.fitting.absorb import Absorber
 
-_PERIODS = 10_000  # that the information tells apart, in all and
-_PERIODS_IN_STRATUM = 200  # at least in each stratum
+_FINE_PERIODS = 10_000
+_COARSE_PERIODS = 250
+_PERIODS_IN_STRATUM = 100
 _LARGEST_LOG_RISK = 100
 
 
@@ -62,23 +63,38 @@ class RiskSets:
         )
 
     @cached_property
-    def merged(self) -> "RiskSets":
-        """With very many periods merged into ties, so that a column's effects take little memory.
+    def coarse(self) -> "RiskSets":
+        return self._merged(_COARSE_PERIODS)
 
-        Only the information is taken from these, so no coefficient moves. An error moves by less than 1e-4 of itself.
+    @cached_property
+    def fine(self) -> "RiskSets":
+        return self._merged(_FINE_PERIODS)
+
+    def _merged(self, periods: int) -> "RiskSets":
+        """With neighbouring periods merged into ties, until about so many are left. The late ones merge least.
+
+        A column's effects then take little time and memory. Only the information is taken from such sets, never a
+        score, so they move no coefficient of a fit.
         """
         counts = np.diff(self.firsts)
-        wanted = np.maximum(_PERIODS * counts / len(self.times), _PERIODS_IN_STRATUM)
+        wanted = np.maximum(periods * counts / len(self.times), _PERIODS_IN_STRATUM)
         if (counts <= wanted).all():
             return self
         to_end = np.repeat(self.firsts[1:], counts) - np.arange(1, len(self.times) + 1)
-        is_last = to_end % np.repeat(np.ceil(counts / wanted).astype(int), counts) == 0
+        density = np.repeat(np.where(counts <= wanted, counts, wanted / np.sqrt(counts.clip(1))), counts)
+        merged_to_end = np.ceil(density * np.sqrt(to_end))
+        is_last = (to_end == 0) | (merged_to_end != np.roll(merged_to_end, -1))
         ended = np.append(0, is_last.cumsum())  # merged periods, by the end of each period
         begun = ended + np.append(False, ~is_last)
+        # An entry or a censoring within a merged period goes to the nearer end, unless no time at risk is left.
+        bounds = np.append(0, np.flatnonzero(is_last) + 1)
+        nearest = np.where(2 * np.arange(len(ended)) > bounds[ended] + bounds[begun], begun, ended)
+        left = np.where(self.event, begun[self.exit], nearest[self.exit])
+        is_lost = (nearest[self.entry] == left) & (self.entry < self.exit)
         return RiskSets(
             event=self.event,
-            entry=ended[self.entry],
-            exit=begun[self.exit],
+            entry=np.where(is_lost, ended[self.entry], nearest[self.entry]),
+            exit=np.where(is_lost, begun[self.exit], left),
             stratum=self.stratum,
             times=self.times[is_last],
             firsts=ended[self.firsts],

@@ -96,6 +96,9 @@ class Sample:
 
     def take(self, rows: Ints) -> "Sample":
         """Least squares on some of the rows, with the weights and the response as they are."""
+        return self if len(rows) == self.n else self._least_squares_on(rows)
+
+    def _least_squares_on(self, rows: Ints) -> "Sample":
         design = self.design.take(rows)
         return Sample(
             design, self.basis, self.response[rows], self.roots[rows] ** 2, centre=self.centre, unit=self.unit

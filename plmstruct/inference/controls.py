@@ -134,8 +134,8 @@ class _Round:
 
 
 def _on_searched_rows(fit: Fit) -> Fit:
-    rows = subsample(fit.sample.design, _SEARCHED_ROWS + 3 * fit.unpenalised)
-    return fit if len(rows) == fit.sample.n else fit.on(fit.sample.take(rows))
+    sample = fit.sample.take(subsample(fit.sample.design, _SEARCHED_ROWS + 3 * fit.unpenalised))
+    return fit if sample is fit.sample else fit.on(sample)
 
 
 def _with_selected(controls: Controls, taken: dict[Term, Block]) -> Controls:

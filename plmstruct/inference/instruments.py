@@ -53,7 +53,7 @@ class Instrumented:
 
     def allowing_for_slope(self, found: Estimates) -> Estimates:
         """Another estimate moves with the instrumented slope as far as its weights follow the treatment."""
-        moved = np.outer(found.all_weights() @ self.whole_treatment, self.weights)
+        moved = np.outer(found.applied_to(self.whole_treatment), self.weights)
         return replace(found, direct=-moved if found.direct is None else found.direct - moved)
 
     def reduced_form(self, covariance: Covariance) -> ReducedForm:

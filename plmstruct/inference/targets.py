@@ -97,6 +97,11 @@ class Estimates:
 
         return weigh
 
+    def applied_to(self, x: Floats) -> Floats:
+        """The weights times one value for each row."""
+        weigh = self.weigher(weights_only=True)
+        return sum_over_rows(len(x), len(self.columns), lambda rows: weigh(rows)[0] @ x[rows])
+
     def all_weights(self) -> Floats:
         weigh = self.weigher(weights_only=True)
         return by_rows((len(self.labels),), self.fit.sample.n, len(self.columns), lambda rows: weigh(rows)[0])
@@ -242,8 +247,5 @@ def estimate(fit: Fit, adjustment: Adjustment, targets: Targets, prior: Fit | No
     if adjustment.corrects_bias and targets.by_predictor is None:
         bias_residual = fit.sample.bias_residual(fit, adjustment.fit.edf.sum())
         if bias_residual is not None:
-            weigh = found.weigher(weights_only=True)
-            found.values[:] += sum_over_rows(
-                fit.sample.n, len(columns), lambda rows: weigh(rows)[0] @ bias_residual[rows]
-            )
+            found.values[:] += found.applied_to(bias_residual)
     return found

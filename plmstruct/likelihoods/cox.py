@@ -10,7 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
-from plmstruct.arrays import TINY, Floats, Rows
+from plmstruct.arrays import TINY, Floats, Ints, Rows
 from plmstruct.basis.functions import Basis, Column, as_array
 from plmstruct.chunks import sum_over_rows
 from plmstruct.data.design import Design
@@ -78,20 +78,27 @@ def baseline_of(fit: Fit, weights: Floats | None = None, tilt: Floats | float = 
 class Partial(Working):
     """The sample of one Newton step. Its information H is not diagonal, but Hx is the weights times the absorbed x."""
 
-    def __init__(self, likelihood: Cox, design: Design, basis: Basis, predictor: Floats, sets: RiskSets) -> None:
+    def __init__(
+        self, likelihood: Cox, design: Design, basis: Basis, predictor: Floats, sets: RiskSets, is_final: bool = False
+    ) -> None:
         self.sets = sets
         self._sums: dict[Column, Floats] = {}
+        merged = sets.fine if is_final else sets.coarse
         exact = Baseline(sets, predictor, design.row_weights)
-        self._baseline = exact if sets.merged is sets else Baseline(sets.merged, predictor, design.row_weights)
+        self._baseline = exact if merged is sets else Baseline(merged, predictor, design.row_weights)
         score = exact.observed - exact.expected
         super().__init__(likelihood, design, basis, predictor, score, self._baseline.expected, TINY)
 
     def _absorber(self, weights: Floats) -> Absorber:
         return self._baseline
 
-    def _about(self, predictor: Floats) -> Sample:
+    def _about(self, predictor: Floats, is_final: bool) -> Sample:
         assert isinstance(self._likelihood, Cox)
-        return Partial(self._likelihood, self.design, self.basis, predictor, self.sets)
+        return Partial(self._likelihood, self.design, self.basis, predictor, self.sets, is_final)
+
+    def take(self, rows: Ints) -> Sample:
+        """Even of all the rows: without the baseline a search is much quicker."""
+        return self._least_squares_on(rows)
 
     def _information_in(self, step: Floats) -> float:
         return float((step * self.roots) @ self.within(step))
