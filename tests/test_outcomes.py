@@ -113,7 +113,7 @@ def test_separation_is_found_and_spares_the_other_slopes(family, outcome, form):
     marked = (d[outcome] == 0) & (d.chance < 0.5)
     sizes = {"dummy": 1, "with tiny values": d.chance**2}.get(form, 0.1 + d.chance)
     d["v"] = marked * sizes + (form == "difference") * d.u
-    with pytest.warns(plmstruct.PLMWarning, match="No estimate for v.*separation"):
+    with pytest.warns(plmstruct.PLMWarning, match=r"No estimate for v.*separation"):
         res = plmstruct.fit_formula(f"{outcome} ~ x + u + v", d, family=family, linear=["x", "u", "v"])
     rest = plmstruct.fit_formula(f"{outcome} ~ x + u", d[~marked], family=family, linear=["x", "u"])
     assert ("u" in res.params) == (form != "difference")

@@ -162,7 +162,7 @@ def test_known_curves_in_real_cohorts(name, curved):
     ids=["no events", "the first events", "continuous"],
 )
 def test_a_monotone_likelihood_is_separation(column):
-    with pytest.warns(plmstruct.PLMWarning, match="No estimate for v.*separation"):
+    with pytest.warns(plmstruct.PLMWarning, match=r"No estimate for v.*separation"):
         res = cox(cohort().assign(v=column), "years ~ x + z + v")
     assert list(res.params.index) == ["x"]
 

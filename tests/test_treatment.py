@@ -72,7 +72,7 @@ def test_groups_are_compared():
 def test_the_summary_names_the_treated_level():
     data = study(n=300)
     text = " ".join(str(fit(data.assign(d=np.where(data.d, "drug", "placebo"))).summary()).split())
-    assert "d = placebo (treated) with drug" in text and text.index("Treatment: d") < text.index("Structure")
+    assert "d = drug against placebo" in text and text.index("Treatment: d") < text.index("Structure")
 
 
 def test_an_effect_that_varies_with_absorbed_groups():
@@ -110,14 +110,14 @@ def test_extrapolation_is_reported():
 
 
 @pytest.mark.filterwarnings("ignore::plmstruct.PLMWarning")
-@pytest.mark.parametrize("rule", ["threshold", "dummy", "staggered"])
-def test_a_treatment_that_is_set_by_the_controls_has_no_ate_or_att(rule):
-    data = study(n=500).assign(unit=np.arange(500) // 10, year=np.arange(500) % 10)
-    data["dose"] = (1 + data.year) * data.d
-    d = {"threshold": data.a > 0, "dummy": data.d > 0, "staggered": data.year > 2 + data.unit % 9}[rule]
-    formula = "y ~ d + a + b" + " + dose" * (rule == "dummy")
-    res = fit(with_treatment(data, d), formula, absorb=["unit", "year"] if rule == "staggered" else None)
-    assert res.treatment_effects().estimate[["ATE", "ATT"]].isna().all() and "cannot" in str(res.summary())
+@pytest.mark.parametrize("rule", ["threshold", "dummy"])
+def test_a_treatment_that_is_set_by_one_control_has_no_ate_or_att(rule):
+    data = study(n=500).assign(dose=lambda data: (1 + data.index % 10) * data.d)
+    d = data.a > 0 if rule == "threshold" else data.d > 0
+    res = fit(with_treatment(data, d), "y ~ d + a + b" + " + dose" * (rule == "dummy"))
+    effects = res.treatment_effects().estimate
+    assert effects[["ATE", "ATT"]].isna().all() and "- -" not in " ".join(str(res.summary()).split()).split("Struc")[0]
+    assert rule == "dummy" or effects["ATO"] == res.params["d"]
 
 
 def test_naming_the_treatment_does_not_change_its_slope():

@@ -93,7 +93,7 @@ def _is_one_of(value: Any, words: set[str]) -> bool:
     return isinstance(value, str) and value.lower() in words
 
 
-def _read_levels(column: pd.Series, name: str) -> tuple[tuple[Any, ...], Floats]:
+def read_levels(column: pd.Series, name: str) -> tuple[tuple[Any, ...], Floats]:
     """The levels that occur, and each row's position among them. They are sorted, unless it is a category."""
     codes, values = _distinct(column, name)
     levels = list(dict.fromkeys(value for value in values if not _is_one_of(value, _BLANK)))
@@ -194,7 +194,7 @@ def read_covariate(column: pd.Series, name: str, categorical: bool = False) -> t
     quantity = None if categorical else read_quantity(column, name, ", or list it in categorical=")
     if quantity:
         return quantity
-    levels, codes = _read_levels(column, name)
+    levels, codes = read_levels(column, name)
     declared = categorical or isinstance(column.dtype, pd.CategoricalDtype)
     most = limits.MAX_LEVELS if declared else limits.MAX_UNDECLARED_LEVELS
     if len(levels) > min(most, max(len(column) / 2, 5)):
@@ -217,7 +217,7 @@ def read_numbers(column: pd.Series, name: str) -> Floats:
     quantity = read_quantity(column, name)
     if quantity:
         return quantity[1]
-    levels, codes = _read_levels(column, name)
+    levels, codes = read_levels(column, name)
     if types.infer_dtype(levels) not in ("boolean", "empty"):
         raise ValueError(f"{name} must be numeric, but it holds text such as {levels[-1]!r}.")
     return codes + all(levels)  # if False does not occur, the code 0 means True
@@ -228,7 +228,7 @@ def read_response(column: pd.Series, name: str) -> tuple[Floats, str | None]:
     quantity = read_quantity(column, name)
     if quantity:
         return quantity[1], None
-    levels, codes = _read_levels(column, name)
+    levels, codes = read_levels(column, name)
     if len(levels) == 1:
         return codes, None
     spellings = [str(level).casefold() for level in levels]
@@ -251,7 +251,7 @@ def read_event(column: pd.Series) -> tuple[Floats, str | None]:
 def read_labels(column: pd.Series, name: str) -> Floats:
     """Cluster or fixed-effect labels of any type as codes, NaN where missing."""
     if not types.is_numeric_dtype(column):
-        return _read_levels(column, name)[1]
+        return read_levels(column, name)[1]
     codes, labels = pd.factorize(column)
     if labels.dtype.kind == "f" and are_inexact(labels.to_numpy()):
         warn(
@@ -279,7 +279,7 @@ def encode(column: pd.Series, variable: Variable, unseen: float | None = None) -
     # A level may come back as text, or as a number where it was text.
     position = {str(level): j for j, level in enumerate(variable.levels)}
     position |= {level: j for j, level in enumerate(variable.levels)}
-    levels, codes = _read_levels(column, variable.name)
+    levels, codes = read_levels(column, variable.name)
     fitted_codes = [position.get(level, position.get(str(level), unseen)) for level in levels]
     if None in fitted_codes:
         new = levels[fitted_codes.index(None)]

@@ -208,6 +208,17 @@ class Source:
                 found.append((column[self.kept] if every_row else column).set_axis(index))
         return found
 
+    @property
+    def absorb_names(self) -> list[str]:
+        """A combination is written as in pyfixest: ``sector^year``."""
+        names = ["^".join(part.name) if isinstance(part.name, tuple) else part.name for part in self.absorb]
+        return [name if isinstance(name, str) else f"absorb{j + 1}" for j, name in enumerate(names)]
+
+    def has(self, name: str) -> bool:
+        """Whether ``column`` knows the name."""
+        table = pd.DataFrame(index=self.index) if self.table is None else self.table
+        return name in naming.available(table) or any(variable.name == name for variable in self.variables)
+
     def absorbed_labels(self) -> list[pd.Series]:
         """On the kept rows, with a combination such as ``sector:year`` as its parts."""
         found = []

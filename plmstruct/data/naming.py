@@ -11,7 +11,7 @@ from plmstruct import limits
 from plmstruct.data import columns, tables
 from plmstruct.errors import position_of
 
-_LABELS = ("groups", "absorb", "cov_kwds['groups']")
+_LABELS = ("groups", "absorb", "instruments", "cov_kwds['groups']")
 
 
 def available(table: pd.DataFrame) -> list[str]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -132,27 +133,29 @@ def _check_group_sizes(absorb: Sequence[Floats], trials: float, likelihood: Like
         )
 
 
-def informative_rows(outcome: Outcome, absorb: Sequence[Floats], likelihood: Likelihood) -> tuple[Mask, int]:
-    """The rows outside the absorbed groups whose responses all lie at one bound, and the number of such groups.
-
-    Such a group's effect is infinite, and its rows say nothing of the slopes.
-    """
-    y = outcome.y
-    informative = np.ones(len(y), dtype=bool)
-    if not likelihood.stuck_groups or not absorb:
-        return informative, 0
-    _check_group_sizes(absorb, len(y) if outcome.trials is None else outcome.trials.sum(), likelihood)
-    bounds = list(filter(np.isfinite, likelihood.bounds))
+def outside_stuck_groups(y: Any, factors: Sequence[Any], bounds: Sequence[float]) -> tuple[Mask, int]:
+    """The rows left once every group whose responses all lie at one bound is dropped, and the number of such groups."""
+    left = np.ones(len(y), dtype=bool)
     groups = 0
     while True:  # dropping one factor's groups can leave another's at a bound
         before = groups
-        for labels in absorb:
-            codes = labels[informative].astype(np.int64)
+        for labels in factors:
+            codes = labels[left].astype(np.int64)
             sizes = np.bincount(codes)
-            at_a_bound = np.any([np.bincount(codes, y[informative] == bound) == sizes for bound in bounds], axis=0)
+            at_a_bound = np.any([np.bincount(codes, y[left] == bound) == sizes for bound in bounds], axis=0)
             groups += int(np.count_nonzero(sizes[at_a_bound]))
-            informative[informative] = ~at_a_bound[codes]
-            if not informative.any():
-                raise ValueError("The response does not vary within the groups of absorb: there is nothing to explain.")
+            left[left] = ~at_a_bound[codes]
         if groups == before:
-            return informative, groups
+            return left, groups
+
+
+def informative_rows(outcome: Outcome, absorb: Sequence[Floats], likelihood: Likelihood) -> tuple[Mask, int]:
+    """Likewise for the absorbed groups. A stuck group's effect is infinite, and its rows say nothing of the slopes."""
+    y = outcome.y
+    if not likelihood.stuck_groups or not absorb:
+        return np.ones(len(y), dtype=bool), 0
+    _check_group_sizes(absorb, len(y) if outcome.trials is None else outcome.trials.sum(), likelihood)
+    informative, groups = outside_stuck_groups(y, absorb, list(filter(np.isfinite, likelihood.bounds)))
+    if not informative.any():
+        raise ValueError("The response does not vary within the groups of absorb: there is nothing to explain.")
+    return informative, groups

@@ -4,8 +4,9 @@ With A = (G + 1/D)^-1 = R'R, leaving out the columns S gives the inverse R'(I - 
 of R[:, S]. So every estimate shares one Gram matrix and one factorisation.
 """
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+import itertools
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -56,6 +57,14 @@ class Controls:
     kinds: list[str] = field(default_factory=list)  # of standing control, as far as the rows allow them
     selected: Variances = field(default_factory=dict)
     terms: list[Term] = field(default_factory=list)  # that the selected columns belong to
+
+    def without(self, basis: Basis, variables: Collection[int]) -> "Controls":
+        """Less the columns that hold any of these."""
+
+        def allowed(variances: Variances) -> Variances:
+            return dict(itertools.compress(variances.items(), ~basis.holds(list(variances), variables)))
+
+        return replace(self, standing=allowed(self.standing), selected=allowed(self.selected))
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,7 +10,7 @@ import pandas as pd
 from scipy import linalg, special
 
 from plmstruct.arrays import TINY, Floats, Mask
-from plmstruct.data.columns import read_covariate
+from plmstruct.data.columns import read_levels
 from plmstruct.errors import check_number, listing, warn
 from plmstruct.inference.covariance import Covariance
 from plmstruct.inference.effects import Groups
@@ -18,8 +18,8 @@ from plmstruct.inference.model import Model
 from plmstruct.inference.reduced_form import ReducedForm
 from plmstruct.inference.study import Study
 from plmstruct.inference.targets import Estimates
-from plmstruct.inference.treatment import ESTIMANDS, MAX_UNMATCHED, overlap_notes
 
+COLUMNS = ["estimate", "std_err", "ci_lower", "ci_upper"]
 _MAX_GROUPS = 50
 _LEAST_DF = 2
 _FEW_UNITS = 10
@@ -49,7 +49,7 @@ class Joint:
 
 def interval_table(values: Floats, errors: Floats, critical: Any, index: pd.Index) -> pd.DataFrame:
     columns = np.column_stack([values, errors, values - critical * errors, values + critical * errors])
-    return pd.DataFrame(columns, index, ["estimate", "std_err", "ci_lower", "ci_upper"])
+    return pd.DataFrame(columns, index, COLUMNS)
 
 
 def as_ratios(table: pd.DataFrame) -> pd.DataFrame:
@@ -111,13 +111,13 @@ class Analysis:
         table = interval_table(joint.values, joint.errors, self.critical(alpha, joint.df), index)
         return table.assign(p_value=joint.p_values)
 
-    def wald(self, values: Floats, covariance: Floats) -> float:
+    def wald(self, values: Floats, covariance: Floats, df: float) -> float:
         """The p-value of the F test that all these are zero."""
         errors = np.sqrt(covariance.diagonal()) + TINY
         eigenvalues, eigenvectors = np.linalg.eigh(covariance / np.outer(errors, errors))
         kept = eigenvalues > 1e-10
         squares = ((values / errors) @ eigenvectors[:, kept]) ** 2 / eigenvalues[kept]
-        return float(special.fdtrc(len(squares), min(self.df, 1e9), squares.mean())) if len(squares) else np.nan
+        return float(special.fdtrc(len(squares), min(df, 1e9), squares.mean())) if len(squares) else np.nan
 
     def _with_warnings(self, parts: Sequence[Estimates]) -> Joint:
         found = self.joint(parts, in_column_order=True)
@@ -148,11 +148,12 @@ class Analysis:
             notes += self.reduced_form.notes(self.study.instrumented.label)
         return notes
 
-    @property
-    def notes(self) -> list[str]:
-        joints = self.slopes, self.nonlinear_slopes
+    def notes(self, shown: list | None = None) -> list[str]:
+        """On all the slopes, or on those ``shown`` of ``slopes``."""
+        joints = (self.slopes, self.nonlinear_slopes) if shown is None else (self.slopes,)
         least = min(_FEW_UNITS, self.df / 2)
-        few = [f"{label} ({df:.1f})" for joint in joints for label, df in zip(joint.labels, joint.df) if df < least]
+        by_label = {label: df for joint in joints for label, df in zip(joint.labels, joint.df)}
+        few = [f"{label} ({by_label[label]:.1f})" for label in shown or by_label if by_label[label] < least]
         notes = self._slope_notes(*joints)
         if few:
             notes.append(f"A few rows or clusters carry these slopes, so their t tests have few df: {listing(few)}.")
@@ -166,9 +167,26 @@ class Analysis:
         form = self.reduced_form
         if form is None:
             raise ValueError("first_stage needs instruments= in the fit.")
+        assert self.study.instrumented
         low, high = form.interval(alpha)
         (p_value,) = form.p_values(np.array([[1.0, 0.0]]))
-        return pd.Series({"effective_f": form.effective_f, "ar_lower": low, "ar_upper": high, "ar_pvalue": p_value})
+        found = {"effective_f": form.effective_f, "ar_lower": low, "ar_upper": high, "ar_pvalue": p_value}
+        found |= dict(zip(["hansen_j", "hansen_pvalue"], form.hansen()))
+        for name, row in self.stage(1, alpha).iterrows():
+            found |= {f"coef[{name}]": row.estimate, f"std_err[{name}]": row.std_err}
+        return pd.Series(found)
+
+    def stage(self, equation: int, alpha: float) -> pd.DataFrame:
+        """The instruments' coefficients: for 0 in the reduced form, and for 1 in the first stage."""
+        instrumented = self.study.instrumented
+        assert instrumented and self.reduced_form
+        whitener = instrumented.whitener
+        values = self.reduced_form.coefficients[equation] @ whitener
+        covariance = whitener.T @ self.reduced_form.sandwiches[equation] @ whitener
+        names = list(self.model.source.instrument_names)
+        df = np.full(len(names), self.df)
+        joint = Joint(labels=names, values=values, covariance=covariance, units=df, df=df, parts=[], order=[])
+        return self.partial_table(joint, np.count_nonzero(whitener, axis=0) > 0, None, alpha)
 
     def with_tests(self, joint: Joint, alpha: float) -> pd.DataFrame:
         """``table``, where an instrumented slope gets Anderson and Rubin's test if the instruments are weak."""
@@ -176,21 +194,32 @@ class Analysis:
         instrumented = self.study.instrumented
         if instrumented and instrumented.label in table.index and self.reduced_form and self.reduced_form.is_weak:
             # An empty set, which is NaN, says that the instruments disagree, and so rules out no slope.
-            robust = self.first_stage(alpha).fillna({"ar_lower": -np.inf, "ar_upper": np.inf})
-            table.loc[instrumented.label, ["ci_lower", "ci_upper", "p_value"]] = robust.drop("effective_f").to_numpy()
+            form = self.reduced_form
+            limits = np.where(np.isnan(form.interval(alpha)), [-np.inf, np.inf], form.interval(alpha))
+            p_value = form.p_values(np.array([[1.0, 0.0]]))
+            table.loc[instrumented.label, ["ci_lower", "ci_upper", "p_value"]] = np.append(limits, p_value)
         return table
 
-    def groups(self, by: Any) -> tuple[Groups, str]:
-        """The rows in each group of a ``by=`` argument, and its name."""
-        column = self.model.source.column(by, "by")
-        if column.nunique() > _MAX_GROUPS:
+    def groups(self, by: Any, among: Mask | None = None) -> tuple[Groups, str]:
+        """The rows in each group of a ``by=`` argument, and its name. Several names give their combinations."""
+        source = self.model.source
+        if isinstance(by, list) and by and all(isinstance(name, str) and source.has(name) for name in by):
+            parts = pd.concat([source.column(name, "by") for name in by], axis=1)
+            column = parts.astype(str).agg(", ".join, axis=1).where(parts.notna().all(axis=1)).rename(", ".join(by))
+        else:
+            column = source.column(by, "by")
+        rows = np.arange(len(column)) if among is None else np.flatnonzero(among)
+        column = column.iloc[rows]
+        if not 0 < column.nunique() <= _MAX_GROUPS:
             raise ValueError(
                 f"by has {column.nunique():,} values; the limit is {_MAX_GROUPS}. Cut it into groups, as with pd.qcut."
             )
-        variable, codes = read_covariate(column, str(column.name), categorical=True)
-        return [(level, codes == j) for j, level in enumerate(variable.levels or ())], variable.name
+        levels, codes = read_levels(column, str(column.name))
+        on_all_rows = np.full(self.model.design.n, np.nan)
+        on_all_rows[rows] = codes
+        return [(level, on_all_rows == j) for j, level in enumerate(levels)], str(column.name)
 
-    def _partial_table(self, joint: Joint, is_known: Mask, names: list[str] | None, alpha: float) -> pd.DataFrame:
+    def partial_table(self, joint: Joint, is_known: Mask, names: list[str] | None, alpha: float) -> pd.DataFrame:
         """With NaN for what the data cannot give. ``names`` are those of an index by groups."""
         table = self.table(joint, alpha)
         table[~is_known] = np.nan
@@ -204,47 +233,8 @@ class Analysis:
             raise ValueError("The effect of an instrumented treatment is its slope; see params and first_stage.")
         effects = self.study.average_effects([v for v in chosen if model.design.names[v] != name], groups)
         names = [name, "variable"] if groups else None
-        table = self._partial_table(self.joint([effects.estimates]), effects.estimable, names, alpha)
+        table = self.partial_table(self.joint([effects.estimates]), effects.estimable, names, alpha)
         for label in table.index[~effects.estimable]:
             warn(f"{label} has no average effect: it is collinear or absorbed, or no row is left to average over.")
         # The rows run by variable and then by group; the table puts the group first.
         return table.iloc[np.argsort(np.arange(len(table)) % len(groups), kind="stable")] if groups else table
-
-    def _p_equal(self, joint: Joint, positions: list[int]) -> float:
-        differences = np.diff(np.eye(len(joint.labels))[positions], axis=0)
-        return self.wald(differences @ joint.values, differences @ joint.covariance @ differences.T)
-
-    def treatment_effects(self, alpha: float, by: Any = None) -> pd.DataFrame:
-        if self.why_no_treatment_effects:
-            raise ValueError(f"treatment_effects needs {self.why_no_treatment_effects}.")
-        study = self.study
-        arms = study.arms
-        groups, name = (None, "") if by is None else self.groups(by)
-        joint = self.joint([study.estimate(arms.targets(groups), arms.model.fit, study.adjusting(arms.undersmoothed))])
-        unmatched = arms.unmatched(groups)
-        is_known = unmatched <= MAX_UNMATCHED
-        table = self._partial_table(joint, is_known, [name, "effect"] if groups else None, alpha)
-        for note in overlap_notes(joint.labels, unmatched):
-            warn(note)
-        if groups:
-            # The rows run by group and then by estimand.
-            known = np.flatnonzero(is_known)
-            kinds = range(len(ESTIMANDS))
-            p_values = [self._p_equal(joint, known[known % len(ESTIMANDS) == kind].tolist()) for kind in kinds]
-            table["p_equal"] = p_values * len(groups)
-        return table
-
-    @property
-    def why_no_treatment_effects(self) -> str:
-        model = self.model
-        if model.treatment is None:
-            return "treatment= in the fit"
-        if self.study.instrumented:
-            return "a fit without instruments; with them, the effect is the treatment's slope"
-        if "response" not in model.likelihood.scales:
-            return "a response that has a mean; under family='cox', the treatment's effect is its slope"
-        margin = model.basis.margins[model.treatment]
-        if margin.distinct + len(margin.far) != 2:
-            return "a treatment with two values; see params and average_effects"
-        is_identified = any(slope.variable == model.treatment for slope in model.slopes)
-        return "" if is_identified else "a treatment that is identified"

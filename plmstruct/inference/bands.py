@@ -17,7 +17,7 @@ from plmstruct.chunks import by_rows
 from plmstruct.data.columns import encode
 from plmstruct.errors import warn, warn_if_outside
 from plmstruct.inference.adjustment import Adjustment, Controls
-from plmstruct.inference.analysis import Analysis, as_ratios, interval_table
+from plmstruct.inference.analysis import COLUMNS, Analysis, as_ratios, interval_table
 from plmstruct.inference.curves import Heights, Profile
 from plmstruct.inference.model import Model
 from plmstruct.inference.prediction import HELD
@@ -167,30 +167,39 @@ class PartialEffect:
         is_lost = np.abs(contrasts) @ ~effects.estimable > 0
         return np.where(is_lost, np.nan, contrasts @ joint.values), contrasts @ covariance_factor(joint.covariance)
 
-    def _of_instrumented(self, points: Floats, rows: Mask) -> tuple[Floats, Floats]:
-        """A line with the instrumented slope."""
-        design = self.analysis.model.design
+    def _of_own_slope(self, points: Floats, alpha: float) -> Floats:
+        """A line with the slope that the treatment's design gives, as points by the columns of a table."""
+        analysis = self.analysis
+        design = analysis.model.design
         variable = design.variables[self.v]
         if self.reference is not None:
             origin = self._origin()[0]
         else:
-            origin = 0 if variable.levels else np.average(design.values[self.v], weights=design.row_weights * rows)
-        lever = np.ones(len(points)) if self.derivative else points - origin
-        slopes = self.analysis.slopes
-        at = slopes.labels.index(variable.labels[0])
-        return lever * slopes.values[at], lever[:, None] * slopes.errors[at]
+            origin = 0 if variable.levels else np.average(design.values[self.v], weights=design.row_weights)
+        lever = np.full(len(points), float(self.reference is None)) if self.derivative else points - origin
+        value, error, *limits, _ = analysis.with_tests(analysis.slopes, alpha).loc[variable.labels[0]]
+        band = np.array([sorted(x * np.array(limits)) if x else [0, 0] for x in lever])
+        return np.column_stack([lever * value, np.abs(lever) * error, band])
 
     def table(self, grid: Any, alpha: float, by: Any = None) -> pd.DataFrame:
         analysis = self.analysis
         model = analysis.model
         variable = model.design.variables[self.v]
-        is_instrumented = analysis.study.instrumented and self.v == model.treatment
-        if not is_instrumented and not len(model.own_columns(self.v)):
+        has_own_slope = analysis.study.has_own_slope and self.v == model.treatment
+        if not has_own_slope and not len(model.own_columns(self.v)):
             raise ValueError(f"{variable.name!r} has no estimate; see the attribute unidentified.")
         if variable.levels and (grid is not None or self.derivative):
             raise ValueError(f"grid and derivative do not apply to the factor {variable.name!r}.")
-        effect = self._of_instrumented if is_instrumented else self._of_factor if variable.levels else self._of_number
         points, index = _read_points(model, self.v, grid)
+        if has_own_slope:
+            if by is not None or self.on_response:
+                raise ValueError(
+                    f"The instruments or the threshold give {variable.name!r} one slope, on the scale of the link. For "
+                    "its effect by group, fit each group's rows apart."
+                )
+            table = pd.DataFrame(self._of_own_slope(points, alpha), index, COLUMNS)
+            return as_ratios(table) if self.scale == "ratio" else table
+        effect = self._of_factor if variable.levels else self._of_number
 
         def among(rows: Mask) -> pd.DataFrame:
             values, factor = effect(points, rows)

@@ -80,6 +80,7 @@ class Contrast:
     high: Floats
     length: Floats
     rows: Mask  # over which it is averaged
+    less_low: bool = True  # if not, it is the mean response at ``high`` itself
 
     def targets(self, model: Model, labels: list, shares: Floats, on_link: bool = False) -> Targets:
         """Its means under ``shares``, targets by rows, each of which sums to one.
@@ -90,7 +91,7 @@ class Contrast:
         fit = model.fit
         likelihood = model.likelihood
         n = model.design.n
-        predictor = None if likelihood.has_identity_link or on_link else fit.predictor
+        predictor = None if (likelihood.has_identity_link and self.less_low) or on_link else fit.predictor
         columns = as_array(fit.columns)[self.columns]
         coefficients = fit.sample.unit * fit.coefficients[self.columns]
         changes = np.empty(n)
@@ -107,10 +108,10 @@ class Contrast:
                 seen = model.basis.evaluate(model.design.values, columns, rows)
                 at_low = predictor[rows] + coefficients @ (low - seen)
                 at_high = predictor[rows] + coefficients @ (high - seen)
-                slope_low = likelihood.slope(at_low)
+                slope_low = likelihood.slope(at_low) * self.less_low
                 slope_high = likelihood.slope(at_high)
-                changes[rows] = likelihood.mean(at_high) - likelihood.mean(at_low)
-                by_predictor[rows] = slope_high - slope_low
+                changes[rows] = likelihood.mean(at_high) - likelihood.mean(at_low) * self.less_low
+                by_predictor[rows] = fit.sample.unit * (slope_high - slope_low)
                 derivatives = (high - seen) * slope_high - (low - seen) * slope_low
             return (shares[:, rows] / self.length[rows]) @ derivatives.T
 

@@ -4,17 +4,19 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from plmstruct.arrays import TINY, Floats, centre_and_scale
+from plmstruct.arrays import TINY, Floats
 from plmstruct.basis.functions import CONSTANT
+from plmstruct.discovery.options import fixed_columns
 from plmstruct.discovery.stage import discover
+from plmstruct.errors import listing
 from plmstruct.fitting.reml import Fit, fit_model
 from plmstruct.inference.covariance import Correction, Covariance
-from plmstruct.inference.equations import common_fit
+from plmstruct.inference.discontinuity import Discontinuity, threshold_of
+from plmstruct.inference.equations import Equations, equation_for, equations_of, orthonormalising, residuals_on
 from plmstruct.inference.identification import identify
 from plmstruct.inference.model import Model
 from plmstruct.inference.reduced_form import ReducedForm
 from plmstruct.inference.targets import Estimates
-from plmstruct.kernels.gram import whitener_of
 from plmstruct.limits import MIN_SPARE_ROWS
 
 _EXPLAINED = 1e-4  # share of a variable's variance below which the covariates leave nothing of it
@@ -29,13 +31,22 @@ class Instrumented:
     outcome: Floats
     treatment: Floats
     instruments: Floats
+    whitener: Floats  # from the user's instruments to those
     whole_treatment: Floats  # with nothing but the absorbed effects taken out
+    equations: Equations
+    plain_slope: float = np.nan  # with the controls' columns as the user gave them
+    discontinuity: Discontinuity | None = None
 
     @property
     def weights(self) -> Floats:
         """P d / d'P d, where P projects on the instruments."""
         fitted = (self.instruments @ self.treatment) @ self.instruments
         return fitted / (fitted @ self.treatment)
+
+    @property
+    def explained(self) -> float:
+        """The first stage's partial R^2."""
+        return float(np.square(self.instruments @ self.treatment).sum() / (self.treatment @ self.treatment + TINY))
 
     @property
     def slope(self) -> float:
@@ -73,7 +84,8 @@ class Instrumented:
             return covariance.matrix(parts)
 
         # The covariance allows for one coefficient outside the fit, and the first stage has ``count``.
-        noise = sandwich(residuals[1] * np.sqrt((self.fit.df - 1) / df)).trace()
+        sandwiches = [sandwich(e * np.sqrt((self.fit.df - 1) / df)) for e in residuals]
+        sandwiches.append(sandwich(self.outcome - self.slope * self.treatment))
         if covariance.correction is Correction.CLASSICAL:
             matrix = np.kron(residuals @ residuals.T / df, np.eye(count))
         else:
@@ -84,18 +96,20 @@ class Instrumented:
         return ReducedForm(
             coefficients=coefficients,
             covariance=matrix.reshape(2, count, 2, count),
+            sandwiches=np.array(sandwiches),
             df=df,
-            effective_f=float(coefficients[1] @ coefficients[1] / (noise + TINY)),
+            effective_f=float(coefficients[1] @ coefficients[1] / (sandwiches[1].trace() + TINY)),
         )
 
 
-def _residual_on(fit: Fit, x: Floats, what: str, by: str) -> Floats:
-    """The weighted residual of ``x`` on this fit's columns. It is an error if there is none."""
-    centre, scale = centre_and_scale(x)
-    residual = fit.on(fit.sample.with_response((x - centre) / scale)).residual
-    if residual @ residual < _EXPLAINED * len(x):
-        raise ValueError(f"{what} is explained by {by}, so nothing is left of it to identify the effect.")
-    return residual * scale
+def _check_left(model: Model, fit: Fit, columns: Floats, by: str) -> None:
+    """``columns`` are the treatment and the instruments."""
+    assert model.treatment is not None
+    titles = [f"The treatment {model.design.names[model.treatment]!r}"]
+    titles += [f"The instrument {name!r}" for name in model.source.instrument_names]
+    for title, x, residual in zip(titles, columns, residuals_on(fit, columns)):
+        if residual @ residual < _EXPLAINED * len(x) * x.var():
+            raise ValueError(f"{title} is explained by {by}")
 
 
 def _check_roles(model: Model, v: int, instruments: Floats) -> None:
@@ -112,39 +126,83 @@ def _check_roles(model: Model, v: int, instruments: Floats) -> None:
         raise ValueError(f"The treatment {design.names[v]!r} is constant.")
 
 
+def _in_equations(model: Model, v: int, equations: Equations, columns: Floats) -> Instrumented:
+    fit = equations.fit
+    treatment, *_ = residuals = residuals_on(fit, columns)
+    whitener = orthonormalising(residuals[1:])
+    return Instrumented(
+        label=model.design.variables[v].labels[0],
+        fit=fit,
+        outcome=fit.residual * fit.sample.unit,
+        treatment=treatment,
+        instruments=whitener @ residuals[1:],
+        whitener=whitener,
+        whole_treatment=fit.sample.within(columns[0]),
+        equations=equations,
+    )
+
+
+def _two_stage(model: Model, v: int, columns: Floats) -> Instrumented:
+    controls = [w for w in range(len(model.design.variables)) if w not in model.verdict.options.omitted]
+    lines = fit_model(model.fit.sample, fixed_columns(model.basis, controls, whole=controls))
+    nothing_left = "so nothing is left of it to identify the effect."
+    if model.design.absorb:
+        _check_left(model, fit_model(lines.sample, [CONSTANT]), columns, f"the absorbed effects, {nothing_left}")
+    _check_left(model, lines, columns, f"the covariates, {nothing_left}")
+    plain = _in_equations(model, v, Equations(lines), columns)
+    name = model.design.names[v]
+    if lines.df - len(plain.instruments) < MIN_SPARE_ROWS:
+        raise ValueError(f"Too many instruments: {len(columns) - 1:,}, where the covariates leave {lines.df:.0f} rows.")
+    if plain.explained > 1 - 1e-9:
+        raise ValueError(
+            f"The instruments ({listing(list(model.source.instrument_names))}) give the treatment {name!r} exactly, as "
+            "it would in other units, so the estimate would be least squares. Drop instruments=, or choose others."
+        )
+
+    equations = equations_of(model, columns)
+    way_out = "If only its shape in them identifies the effect, hold those covariates linear with linear=."
+    _check_left(model, equations.fit, columns, f"the covariates, {nothing_left} {way_out}")
+    found = _in_equations(model, v, equations, columns)
+    if found.fit.df - len(found.instruments) < MIN_SPARE_ROWS:
+        raise ValueError(
+            f"Too many instruments: {len(columns) - 1:,}, where the controls leave {found.fit.df:.0f} rows."
+        )
+    return replace(found, plain_slope=plain.slope if plain.explained else np.nan)
+
+
+def _fuzzy(model: Model, v: int, columns: Floats) -> Instrumented | None:
+    """If the one instrument is a threshold in a covariate: the outcome's jump there, over the treatment's."""
+    treatment, z, *others = columns
+    is_dummy = not others and len(np.unique(z)) == 2 and abs(np.corrcoef(treatment, z)[0, 1]) < 1 - 1e-9
+    threshold = threshold_of(model, z == z.max()) if is_dummy else None
+    if threshold is None:
+        return None
+    discontinuity = Discontinuity.of(model, threshold)
+    in_outcome = discontinuity.jump(model.fit)
+    length = np.linalg.norm(in_outcome.weights)
+    return Instrumented(
+        label=model.design.variables[v].labels[0],
+        fit=model.fit,
+        outcome=in_outcome.as_response,
+        treatment=discontinuity.jump(equation_for(model, treatment)).as_response,
+        instruments=in_outcome.weights[None] / length,
+        whitener=np.array([[length / np.ptp(z)]]),
+        whole_treatment=model.fit.sample.within(treatment),
+        equations=Equations(model.fit),
+        discontinuity=discontinuity,
+    )
+
+
 def instrument(model: Model) -> tuple[Model, Instrumented]:
     """From the outcome's model without the treatment, to the structural model and the treatment's slope."""
     design = model.design
     v = model.treatment
     assert design.instruments is not None and v is not None
     _check_roles(model, v, design.instruments)
-    variable = design.variables[v]
-    treatment = variable.linear_columns(design.values[v])[0]
-    columns = [treatment, *design.instruments]
-    titles = [f"The treatment {variable.name!r}"]
-    titles += [f"The instrument {name!r}" for name in model.source.instrument_names]
-    if design.absorb:  # such a column has no equation to search
-        for x, title in zip(columns, titles):
-            _residual_on(fit_model(model.fit.sample, [CONSTANT]), x, title, "the absorbed effects")
-
-    common = common_fit(model, columns)
-    residuals = np.array([_residual_on(common, x, title, "the covariates") for x, title in zip(columns, titles)])
-    gram = residuals[1:] @ residuals[1:].T
-    whitener = whitener_of(gram, 1e-9 * gram.diagonal())
-    found = Instrumented(
-        label=variable.labels[0],
-        fit=common,
-        outcome=common.residual * common.sample.unit,
-        treatment=residuals[0],
-        instruments=whitener[whitener.diagonal() > 0] @ residuals[1:],
-        whole_treatment=common.sample.within(treatment),
-    )
-    count = len(found.instruments)
-    if common.df - count < MIN_SPARE_ROWS:
-        raise ValueError(f"Too many instruments: {count:,}, where the covariates leave {common.df:.0f} rows.")
-    if np.square(found.instruments @ found.treatment).sum() < 1e-20 * (found.treatment @ found.treatment):
-        raise ValueError(f"The instruments do not move the treatment {variable.name!r} at all.")
-
-    structural = replace(design, offset=design.offsets + found.slope * treatment)
+    columns = np.vstack([design.variables[v].linear_columns(design.values[v]), design.instruments])
+    found = _fuzzy(model, v, columns) or _two_stage(model, v, columns)
+    if found.explained < 1e-20:
+        raise ValueError(f"The instruments do not move the treatment {design.names[v]!r} at all.")
+    structural = replace(design, offset=design.offsets + found.slope * columns[0])
     verdict = discover(structural, model.verdict.options, model.basis, model.verdict.relations)
     return identify(verdict, model.source), found

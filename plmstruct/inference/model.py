@@ -61,6 +61,18 @@ class Model:
         """Whether there was nothing to select, so that the estimates are those of an ordinary regression."""
         return not self.verdict.p_values and not self.fit.terms
 
+    def has_two_values(self, v: int) -> bool:
+        margin = self.basis.margins[v]
+        return margin.distinct + len(margin.far) == 2
+
+    @cached_property
+    def treated(self) -> Mask | None:
+        """The treated rows, if the treatment has two values and a slope."""
+        v = self.treatment
+        if v is None or not self.has_two_values(v) or all(slope.variable != v for slope in self.slopes):
+            return None
+        return self.design.values[v] == self.design.values[v].max()
+
     @cached_property
     def mover(self) -> Mover:
         return Mover(self.design, self.source, self.verdict.relations)

@@ -1,6 +1,5 @@
 """Each row's chance of a two-valued treatment."""
 
-import itertools
 from dataclasses import replace
 
 from plmstruct.arrays import Floats, Mask
@@ -12,7 +11,6 @@ from plmstruct.errors import TooLittleInformation
 from plmstruct.fitting.reml import REML_STEPS, fit_model
 from plmstruct.inference.adjustment import Controls, with_controls
 from plmstruct.inference.model import Model
-from plmstruct.inference.standing import Variances
 from plmstruct.likelihoods.binomial import Logit
 
 _LOGIT = Logit()
@@ -28,10 +26,7 @@ def propensity_of(model: Model, treated: Mask, controls: Controls) -> Floats:
     assert model.treatment is not None
     not_covariates = {model.treatment, *model.built_from(model.treatment)}
     covariates = [v for v in verdict.order if v not in not_covariates]
-
-    def allowed(variances: Variances) -> Variances:
-        is_barred = model.basis.holds(list(variances), not_covariates | held)
-        return dict(itertools.compress(variances.items(), ~is_barred))
+    controls = controls.without(model.basis, not_covariates | held)
 
     # Short absorbed groups would inflate a logit's slopes, so their effects are fitted afterwards.
     pooled = replace(design, y=response, offset=None, absorb=(), groups=tuple(default_clusters(design)))
@@ -41,7 +36,7 @@ def propensity_of(model: Model, treated: Mask, controls: Controls) -> Floats:
         return response.clip(_LEAST, 1 - _LEAST)
     # Unpenalised, many idle lines would push the chances towards 0 and 1.
     lines = {column: 1.0 for v in covariates if v not in held for column in model.basis.lines(v, v in verdict.whole)}
-    fit = with_controls(fit.without(fixed=lines), allowed(controls.standing), allowed(controls.selected), lines)
+    fit = with_controls(fit.without(fixed=lines), controls.standing, controls.selected, lines)
     log_odds = fit.on(fit.sample, REML_STEPS).converged(steps=REML_STEPS).predictor
     if design.absorb:
         sample = _LOGIT.sample(replace(design, y=response, offset=log_odds), model.basis, log_odds)

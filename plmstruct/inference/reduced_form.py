@@ -6,17 +6,18 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import optimize, special
 
-from plmstruct.arrays import Floats
+from plmstruct.arrays import TINY, Floats
 
 _WEAK = 23.1  # the effective F below which Montiel Olea and Pflueger (2013) cannot rule out a bias of 10%
 _PER_INSTRUMENT = 3.0  # added for each further one: the bias over the standard error is about sqrt(count / F)
-_ANGLES = np.linspace(-np.pi / 2, np.pi / 2, 2001)
+_ANGLES = np.linspace(-np.pi / 2, np.pi / 2, 401)
 
 
 @dataclass(frozen=True, kw_only=True)
 class ReducedForm:
     coefficients: Floats  # of the instruments: a row for the outcome, and one for the treatment
     covariance: Floats  # of those, with four axes
+    sandwiches: Floats  # of the instruments' coefficients on the outcome, the treatment and the structural error
     df: float
     effective_f: float
 
@@ -31,8 +32,10 @@ class ReducedForm:
     def p_values(self, mixes: Floats) -> Floats:
         """Anderson and Rubin's test that the instruments do not move a y + b d, for each row (a, b) of ``mixes``."""
         effects = mixes @ self.coefficients
-        covariances = np.einsum("ma,aibj,mb->mij", mixes, self.covariance, mixes)
-        wald = np.einsum("mi,mij,mj->m", effects, np.linalg.pinv(covariances, hermitian=True), effects)
+        covariances = np.einsum("ma,aibj,mb->mij", mixes, self.covariance, mixes, optimize=True)
+        # With more instruments than clusters they are singular, but the effects lie in their span.
+        ridges = (1e-13 * covariances.trace(axis1=1, axis2=2) + TINY)[:, None, None] * np.eye(self.count)
+        wald = np.sum(effects * np.linalg.solve(covariances + ridges, effects[:, :, None])[:, :, 0], axis=1)
         return special.fdtrc(self.count, self.df, wald.clip(0) / self.count)
 
     def interval(self, alpha: float) -> tuple[float, float]:
@@ -57,6 +60,14 @@ class ReducedForm:
         if accepted[0] == 0 or accepted[-1] == len(_ANGLES) - 1:
             return -np.inf, np.inf
         return crossing(accepted[0] - 1), crossing(accepted[-1])
+
+    def hansen(self) -> tuple[float, float]:
+        """J, the least of g'S^-1 g over the slope b, where g = outcome - b treatment; and its p-value."""
+        if self.count == 1:
+            return np.nan, np.nan
+        products = self.coefficients @ np.linalg.pinv(self.sandwiches[2], hermitian=True) @ self.coefficients.T
+        j = max(products[0, 0] - products[0, 1] ** 2 / (products[1, 1] + TINY), 0)
+        return j, special.chdtrc(self.count - 1, j)
 
     def notes(self, label: str) -> Iterator[str]:
         if self.is_weak:

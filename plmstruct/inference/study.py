@@ -9,10 +9,13 @@ from plmstruct.arrays import Floats, Mask
 from plmstruct.fitting.reml import Fit
 from plmstruct.inference.adjustment import Adjustment, Controls
 from plmstruct.inference.controls import find_controls
+from plmstruct.inference.discontinuity import Discontinuity, threshold_of
 from plmstruct.inference.effects import Groups, average_targets, jump_targets, slope_targets
+from plmstruct.inference.imputation import Imputation
 from plmstruct.inference.instruments import Instrumented
 from plmstruct.inference.model import Model
 from plmstruct.inference.prediction import Predictor
+from plmstruct.inference.rollout import Factor, setting_factors
 from plmstruct.inference.targets import Estimates, Targets, estimate, is_estimable, within_groups
 from plmstruct.inference.treatment import Arms
 from plmstruct.terms.index import Index
@@ -72,8 +75,13 @@ class Study:
     @cached_property
     def slopes(self) -> list[Estimates]:
         """Of the linear variables and the treatment."""
-        found = self._slopes_of({slope.variable for slope in self.model.slopes} - self._nonlinear)
-        return [self.instrumented.estimates(), *found] if self.instrumented else found
+        model = self.model
+        variables = {slope.variable for slope in model.slopes} - self._nonlinear
+        if self.instrumented:
+            return [self.instrumented.estimates(), *self._slopes_of(variables)]
+        if self.discontinuity:
+            return [self.discontinuity.estimates(), *self._slopes_of(variables - {model.treatment})]
+        return self._slopes_of(variables)
 
     @cached_property
     def nonlinear_slopes(self) -> list[Estimates]:
@@ -103,8 +111,31 @@ class Study:
         return replace(self.estimate(targets, adjustment=without_controls), values=values)
 
     @cached_property
-    def arms(self) -> Arms:
-        return Arms.of(self.model, self.controls)
+    def discontinuity(self) -> Discontinuity | None:
+        """If a threshold sets the treatment."""
+        model = self.model
+        if model.treated is None or model.design.follow_up:
+            return None
+        threshold = threshold_of(model, model.treated)
+        return threshold and Discontinuity.of(model, threshold)
+
+    @property
+    def has_own_slope(self) -> bool:
+        """Whether the treatment's slope comes from its design, and not from the fitted function."""
+        return bool(self.instrumented or self.discontinuity)
+
+    @cached_property
+    def setting_factors(self) -> list[Factor]:
+        treated = self.model.treated
+        return [] if treated is None or self.discontinuity else setting_factors(self.model, treated)
+
+    @cached_property
+    def comparison(self) -> Arms | Imputation:
+        treated = self.model.treated
+        assert treated is not None
+        if self.setting_factors:
+            return Imputation.of(self.model, treated, self.setting_factors, self.controls)
+        return Arms.of(self.model, treated, self.controls)
 
     @property
     def offsets(self) -> Floats | float:

@@ -12,14 +12,14 @@ import numpy as np
 from plmstruct.arrays import Floats, Mask
 from plmstruct.discovery.resolution import refine
 from plmstruct.fitting.reml import REML_STEPS, Fit
-from plmstruct.inference.adjustment import Controls
-from plmstruct.inference.effects import Groups, level_contrast, normalised, stack
+from plmstruct.inference.adjustment import Adjustment, Controls
+from plmstruct.inference.comparison import Comparison
+from plmstruct.inference.effects import level_contrast, normalised
 from plmstruct.inference.model import Model
 from plmstruct.inference.propensity import propensity_of
-from plmstruct.inference.targets import Targets
+from plmstruct.inference.targets import Estimates, estimate
 from plmstruct.terms.product import product
 
-ESTIMANDS = ("ATE", "ATT", "ATO")
 _MODIFIERS_VARIANCE = 1.0  # the least prior variance of all the treatment's interactions together, in the weights
 _THIN = 0.05  # an arm's propensity, over its median in that arm, below which a row has no counterpart there
 # Shares of an effect's population that have no counterpart in the other arm:
@@ -55,17 +55,17 @@ def overlap_notes(labels: list, unmatched: Floats) -> Iterator[str]:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Arms:
-    treated: Mask
+class Arms(Comparison):
     propensity: Floats
     model: Model  # of the outcome, with the treatment's interactions
-    undersmoothed: Fit  # that model, for the weights
+    adjustment: Adjustment  # that model, for the weights
+    estimands = ("ATE", "ATT", "ATO")
+    title = "Treatment effects, doubly robust"
 
     @classmethod
-    def of(cls, model: Model, controls: Controls) -> "Arms":
+    def of(cls, model: Model, treated: Mask, controls: Controls) -> "Arms":
         v = model.treatment
         assert v is not None
-        treated = model.design.values[v] > model.basis.margins[v].low
         modifiers = [product([v, w]) for w in model.control_sources if w not in {v, *model.built_from(v)}]
         fit = _without_frozen(model, v)
         blocks = {term: term.block(model.basis, 1) for term in modifiers} | fit.terms
@@ -79,7 +79,7 @@ class Arms:
             treated=treated,
             propensity=propensity_of(model, treated, controls),
             model=replace(model, fit=fit),
-            undersmoothed=base.refit(base.blocks, 0, components),
+            adjustment=Adjustment.of(model, base.refit(base.blocks, 0, components), controls),
         )
 
     @property
@@ -103,27 +103,31 @@ class Arms:
         e = self.propensity
         smaller_arm = min(np.count_nonzero(self.treated & rows), np.count_nonzero(~self.treated & rows))
         if smaller_arm < 2 or (e * (1 - e)) @ rows < 0.5:
-            return [1.0] * len(ESTIMANDS)
+            return [1.0] * len(self.estimands)
         everyone, treated, _ = self._populations(rows)
         of_everyone = _share_alone(everyone, rows, e) + _share_alone(everyone, rows, 1 - e)
         return [of_everyone, _share_alone(treated, rows, 1 - e), 0.0]
 
-    def unmatched(self, groups: Groups | None = None) -> Floats:
+    def unmatched(self, masks: list[Mask]) -> Floats:
         """For each effect in each group, the share of its population that has no counterpart in the other arm."""
-        masks = [rows for _, rows in groups] if groups else [np.ones(len(self.treated), dtype=bool)]
         return np.concatenate(list(map(self._unmatched_among, masks)))
 
-    def targets(self, groups: Groups | None) -> Targets:
-        """The three effects in each group."""
+    def _estimates(self, labels: list, masks: list[Mask], less_untreated: bool) -> Estimates:
         model = self.model
         sample = model.fit.sample
         v = model.treatment
         assert v is not None
-        contrast = level_contrast(model, v, model.basis.margins[v].high, np.ones(sample.n, dtype=bool))
-        contrast = replace(contrast, length=np.ones(sample.n))
-        parts = []
-        for name, rows in groups or [(None, contrast.rows)]:
-            labels = [(name, estimand) if groups else estimand for estimand in ESTIMANDS]
-            found = contrast.targets(model, labels, self._populations(rows))
-            parts.append(replace(found, start=self._inverse_propensities(rows) * sample.response_units))
-        return stack(parts)
+        contrast = level_contrast(model, v, model.design.values[v].max(), self.counted)
+        contrast = replace(contrast, length=np.ones(sample.n), less_low=less_untreated)
+        targets = contrast.targets(model, labels, np.vstack(list(map(self._populations, masks))))
+        start = np.vstack(list(map(self._inverse_propensities, masks)))
+        start *= sample.response_units * (self.treated | less_untreated)
+        return estimate(model.fit, self.adjustment, replace(targets, start=start))
+
+    def effects(self, labels: list, masks: list[Mask]) -> Estimates:
+        """The three effects in each group."""
+        return self._estimates(labels, masks, less_untreated=True)
+
+    def treated_means(self, labels: list, masks: list[Mask]) -> Estimates:
+        """The mean response of the same populations, had all been treated."""
+        return self._estimates(labels, masks, less_untreated=False)

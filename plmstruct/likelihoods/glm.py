@@ -144,10 +144,9 @@ class Working(Sample):
         # What a step leaves is about its square, and must be lost in the noise or it would pass for curvature.
         if mean_square < tolerance**2 and mean_square**2 * total_weight < fit.scale:
             return None
-        return self._about(
-            self._predictor + step.clip(-_LONGEST_STEP, _LONGEST_STEP), is_final=tolerance == 0 and not fit.terms
-        )
+        predictor = self._predictor + step.clip(-_LONGEST_STEP, _LONGEST_STEP)
+        return self._about(predictor, is_final=tolerance == 0 and not fit.terms)
 
     def _about(self, predictor: Floats, is_final: bool) -> Sample:
-        """``is_final`` marks the last step of a model with no penalty, whose errors should match other programs'."""
+        """``is_final`` marks the last step of a model with no penalty, which should match other programs."""
         return self._likelihood.sample(self.design, self.basis, predictor)

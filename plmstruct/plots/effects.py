@@ -1,5 +1,6 @@
 """The figure of the fitted function: which panels it has, and in what order."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
@@ -9,6 +10,7 @@ from plmstruct.errors import position_of
 from plmstruct.plots.calendar import calendar_panel
 from plmstruct.plots.canvas import given_axes, heighten, panels, styled
 from plmstruct.plots.curves import index_curve, variable_curve
+from plmstruct.plots.designs import design_panel
 from plmstruct.plots.interactions import interaction
 from plmstruct.plots.joint import term_size
 from plmstruct.plots.painter import Drawing, Painter
@@ -36,7 +38,8 @@ def _named(painter: Painter, item: Any) -> list[Drawing]:
             raise ValueError(f"{name!r} has no estimate in the fitted function, so it cannot be drawn.")
     if len(chosen) == 1:
         calendars = calendars_among(painter.model.fit.holding(chosen))
-        return [variable_curve(painter, chosen[0]), *(calendar_panel(painter, term) for term in calendars)]
+        own = design_panel(painter) if chosen[0] == painter.model.treatment else None
+        return [own or variable_curve(painter, chosen[0]), *(calendar_panel(painter, term) for term in calendars)]
     indices = [term for term in indices_among(painter.model.fit.terms) if set(term.variables) == set(chosen)]
     return [index_curve(painter, term) for term in indices] or interaction(painter, chosen)
 
@@ -62,6 +65,11 @@ def _clearest_lines(painter: Painter) -> tuple[list[Drawing], str]:
     return [variable_curve(painter, v) for v in linear[:_MOST_LINES]], note
 
 
+def _interaction_of(painter: Painter, variables: tuple[int, ...]) -> list[Drawing]:
+    """The variable with the most values runs across."""
+    return interaction(painter, sorted(variables, key=lambda v: -painter.model.basis.margins[v].distinct))
+
+
 def _largest_first(painter: Painter, max_interactions: int) -> tuple[list[Drawing], str]:
     """The curves and the largest interactions, by their variance over the rows, and a note for the title."""
     model = painter.model
@@ -74,13 +82,24 @@ def _largest_first(painter: Painter, max_interactions: int) -> tuple[list[Drawin
         if len(term.curved_variables) > 1:
             sizes[term.variables] += term_size(model, term)
     for variables in sorted(sizes, key=sizes.__getitem__, reverse=True)[:max_interactions]:
-        most_values_first = sorted(variables, key=lambda v: -model.basis.margins[v].distinct)
-        sized.append((sizes[variables], interaction(painter, most_values_first)))
+        sized.append((sizes[variables], _interaction_of(painter, variables)))
     sized.sort(key=lambda pair: -pair[0])
     note = ""
     if 0 < max_interactions < len(sizes):
         note = f"Interactions shown: the largest {max_interactions} of {len(sizes)}"
     return [drawing for _, own in sized for drawing in own], note
+
+
+def _of_treatment(painter: Painter, v: int, max_interactions: int) -> list[Drawing]:
+    """Its own panel and its interactions. The controls are drawn only when they are named."""
+    panel = design_panel(painter)
+    if panel:
+        return [panel]
+    model = painter.model
+    terms = [term for term in model.fit.holding([v]) if len(term.curved_variables) > 1]
+    largest_first = dict.fromkeys(term.variables for term in sorted(terms, key=lambda term: -term_size(model, term)))
+    interactions = [_interaction_of(painter, variables) for variables in list(largest_first)[:max_interactions]]
+    return [variable_curve(painter, v), *itertools.chain(*interactions)]
 
 
 @styled()
@@ -98,6 +117,8 @@ def plot_effects(painter: Painter, variables: Any, ax: Any, max_interactions: in
     note = ""
     if variables is not None:
         drawings = _asked(painter, variables)
+    elif painter.model.treatment is not None and _has_effect(painter, painter.model.treatment, alone=True):
+        drawings = _of_treatment(painter, painter.model.treatment, max_interactions)
     elif painter.model.verdict.nonlinear:
         drawings, note = _largest_first(painter, max_interactions)
     else:

@@ -7,6 +7,8 @@ from scipy.special import expit, logit
 
 from plmstruct.data.design import value_name
 from plmstruct.inference.analysis import Analysis
+from plmstruct.inference.treatment import Arms
+from plmstruct.inference.treatment_effects import why_no_effects
 from plmstruct.plots.canvas import LINE, PALE, PALETTE, THIN, given_axes, legend_above, literal, panels, styled, ticker
 from plmstruct.results.names import short_label
 
@@ -14,8 +16,7 @@ _BINS = 40
 _LEAST = 1e-4  # smaller chances of either arm are drawn in the end bin
 
 
-def _draw(analysis: Analysis, v: int, axes: Any) -> None:
-    arms = analysis.study.arms
+def _draw(analysis: Analysis, arms: Arms, v: int, axes: Any) -> None:
     design = analysis.model.design
     variable = design.variables[v]
     weights = np.ones(design.n) if design.weights is None else design.weights
@@ -50,13 +51,16 @@ def _draw(analysis: Analysis, v: int, axes: Any) -> None:
 
 def plot_overlap(analysis: Analysis, ax: Any) -> Any:
     v = analysis.model.verdict.options.treatment
-    if analysis.why_no_treatment_effects or v is None:
-        raise ValueError(f"plot_overlap needs {analysis.why_no_treatment_effects}.")
+    if why_no_effects(analysis) or v is None:
+        raise ValueError(f"plot_overlap needs {why_no_effects(analysis)}.")
+    arms = analysis.study.comparison
+    if not isinstance(arms, Arms):
+        raise ValueError("plot_overlap has no propensities to draw: groups and periods set the treatment. See plot().")
     if ax is not None:
         axes = given_axes(ax)[0]
-        _draw(analysis, v, axes)
+        _draw(analysis, arms, v, axes)
         return axes.figure.figure  # of a subfigure too
     with styled():
         figure, (axes,) = panels(1, (4.8, 3.2))
-        _draw(analysis, v, axes)
+        _draw(analysis, arms, v, axes)
     return figure

@@ -6,8 +6,12 @@ import numpy as np
 import pandas as pd
 
 from plmstruct.errors import position_of, positions_of
+from plmstruct.inference.analysis import Joint
 from plmstruct.inference.bands import PartialEffect
+from plmstruct.inference.sensitivity import sensitivity
 from plmstruct.inference.survival import proportional_hazards
+from plmstruct.inference.treatment_effects import pre_trends, treatment_effects
+from plmstruct.results.etable import LEVELS, TableColumn
 from plmstruct.results.layout import Summary
 from plmstruct.results.predicting import Predicting
 from plmstruct.results.summary import summarise
@@ -16,6 +20,11 @@ from plmstruct.terms.index import indices_among
 
 
 class Estimating(Predicting):
+    @property
+    def _joint(self) -> Joint:
+        """The estimates that are in ``params``."""
+        return self._analysis.slopes
+
     @serial_blas()
     def average_effects(self, alpha: float = 0.05, *, by: Any = None, variables: Any = None) -> pd.DataFrame:
         """On the scale of the response: the mean derivative, steps included, or for a dummy or level the mean contrast.
@@ -70,18 +79,54 @@ class Estimating(Predicting):
         return effect.table(grid, alpha, by)
 
     @serial_blas()
-    def treatment_effects(self, alpha: float = 0.05, *, by: Any = None) -> pd.DataFrame:
+    def treatment_effects(self, alpha: float = 0.05, *, by: Any = None, scale: str = "difference") -> pd.DataFrame:
         """The doubly robust ATE, ATT and overlap-weighted effect (ATO) of a two-valued treatment.
 
-        With ``by``, a column name or an array, within its groups; ``p_equal`` then tests that the groups' are equal.
+        Where groups and periods set the treatment, it is the ATT alone, by imputation from the untreated rows.
+
+        Parameters
+        ----------
+        by : a column name or an array, within whose groups the effects are taken; ``p_equal`` tests that they are
+            equal. For a treatment that starts and stays on, also ``"event_time"`` or ``"cohort"``.
+        scale : ``"difference"`` or ``"ratio"`` of the two mean responses.
         """
-        return self._analysis.treatment_effects(alpha, by).drop(columns="p_value")
+        analysis = self._analysis
+        table = treatment_effects(analysis, alpha, by, scale).drop(columns="p_value")
+
+        @serial_blas()
+        def to_list() -> list[TableColumn]:
+            return [TableColumn(analysis, *(treatment_effects(analysis, level, by, scale) for level in LEVELS))]
+
+        object.__setattr__(table, "to_list", to_list)  # on a plain DataFrame, pandas would take it for a column
+        return table
+
+    @property
+    @serial_blas()
+    def pre_trends(self) -> pd.DataFrame:
+        """For a treatment that starts and stays on, the gaps in the last periods before it; ``p_joint`` tests all."""
+        table = pre_trends(self._analysis)
+        if table is None:
+            raise ValueError("pre_trends needs a treatment that units and periods set, with periods before its start.")
+        return table
+
+    @serial_blas()
+    def sensitivity(self, q: float = 1.0, alpha: float = 0.05, *, benchmark: Any = None, k: float = 1.0) -> pd.Series:
+        """How strong an omitted confounder must be to take the share ``q`` off the treatment's slope.
+
+        With ``benchmark``, a control's name, also the slope that a confounder ``k`` times as strong would leave.
+        """
+        return sensitivity(self._analysis, q, alpha, benchmark, k)
 
     @property
     @serial_blas()
     def first_stage(self) -> pd.Series:
-        """The instruments' effective F, and the Anderson-Rubin 95% interval and p-value for the treatment's slope."""
+        """The effective F, Anderson and Rubin's 95% interval, Hansen's J, and each instrument's coefficient."""
         return self._analysis.first_stage()
+
+    @serial_blas()
+    def to_list(self) -> list[TableColumn]:
+        """For maketables' ``ETable``, which calls it: the slopes, with the absorbed effects and any first stage."""
+        return [TableColumn(self._analysis, *(self._analysis.with_tests(self._joint, level) for level in LEVELS))]
 
     @property
     @serial_blas()
@@ -101,6 +146,9 @@ class Estimating(Predicting):
         for v in sorted(model.verdict.nonlinear | {slope.variable for slope in model.slopes}):
             barred = model.barred(v)
             found[model.design.names[v]] = [t.label(model.fit) for t in selected if barred.isdisjoint(t.variables)]
+        instrumented = self._analysis.study.instrumented
+        if instrumented and model.treatment is not None:
+            found[model.design.names[model.treatment]] = instrumented.equations.labels
         return found
 
     @property

@@ -1,6 +1,6 @@
 """What the summary's notes say."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import pandas as pd
 
@@ -115,16 +115,21 @@ def hazards_note(p_values: pd.Series, alpha: float) -> str:
     )
 
 
+def adjusted_for(first: list[str], kinds: list[str], last: Sequence[str] = ()) -> str:
+    """These things, and the standing controls of these kinds, as a list in words."""
+    parts = [*first, *(_STANDING[kind] for kind in kinds), *last]
+    if len(parts) > 1:
+        parts[-1] = f"and {parts[-1]}"
+    return (", " if len(parts) > 2 else " ").join(parts)
+
+
 def _adjustment_note(analysis: Analysis) -> str:
     model = analysis.model
     controls = analysis.study.controls
-    parts = ["the model's other terms", *(_STANDING[kind] for kind in controls.kinds)]
     selected = [term.label(model.fit) for term in controls.terms if term not in model.fit.terms]
-    if selected:
-        parts.append(f"terms that predict a variable (see .controls): {listing(selected, 5)}")
-    if len(parts) > 1:
-        parts[-1] = f"and {parts[-1]}"
-    note = f"Every estimate is adjusted for {(', ' if len(parts) > 2 else ' ').join(parts)}."
+    last = [f"terms that predict a variable (see .controls): {listing(selected, 5)}"] if selected else []
+    parts = adjusted_for(["the model's other terms"], controls.kinds, last)
+    note = f"Every {'other ' * analysis.study.has_own_slope}estimate is adjusted for {parts}."
     if controls.kinds and len(model.verdict.options.held) > 1:
         note += " Variables that are held linear supply no such controls for one another."
     return note
@@ -134,7 +139,7 @@ def _has_following_lines(model: Model, v: int) -> bool:
     return any(slope.variable in model.mover.followers(v) for slope in model.slopes)
 
 
-def estimate_notes(analysis: Analysis) -> Iterator[str]:
+def slope_notes(analysis: Analysis) -> Iterator[str]:
     if analysis.nonlinear_slopes.labels:
         yield (
             "A nonlinear variable's slope is that of the model in which it is linear: a weighted mean of its slopes. "
@@ -144,10 +149,12 @@ def estimate_notes(analysis: Analysis) -> Iterator[str]:
     names = [model.design.names[v] for v in sorted(model.verdict.nonlinear) if _has_following_lines(model, v)]
     if names:
         yield f"The slope of {listing(names)} includes the other terms that hold it: do not add their coefficients."
+
+
+def adjustment_notes(analysis: Analysis) -> Iterator[str]:
     yield _adjustment_note(analysis)
-    if model.design.strata:
+    if analysis.model.design.strata:
         yield (
             "The survey is taken to have no sampling units but those in the table. For a subgroup, keep every row and "
             "give the others the weight 0: a unit that the table lacks is not counted, which can shrink the errors."
         )
-    yield from analysis.notes

@@ -85,7 +85,6 @@ class PLMResults(Estimating, OLSResults):
         self._analysis = analysis
         self._with_effects = with_effects
         self._goodness = Goodness(analysis)
-        self._joint = analysis.all_slopes if with_effects else analysis.slopes
 
         # The regression takes every row's weights, so it is built on first use. Until then its sizes stand in for it.
         df_resid = self._goodness.df_resid
@@ -102,6 +101,10 @@ class PLMResults(Estimating, OLSResults):
         self.df_resid_inference = covariance.df
         self.double_selection = analysis.study.double_selection
         self.unidentified = {label: why.explanation for label, why in analysis.model.unidentified.items()}
+
+    @property
+    def _joint(self) -> Joint:
+        return self._analysis.all_slopes if self._with_effects else self._analysis.slopes
 
     @cached_property
     @serial_blas()

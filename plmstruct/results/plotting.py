@@ -48,6 +48,7 @@ class Plotting:
         ----------
         variables : a name for its curve, a tuple of names for their interaction or index, or a list of these.
             Default: each nonlinear variable, each index and the largest interactions, the most important first.
+            With a treatment: its own panel, and its interactions.
         ax : an Axes, or several, to draw on. Without ``variables`` they get as many of the panels as they can hold.
         residuals : add partial residuals to the curves.
         scale : ``"link"``, ``"response"``, or ``"ratio"`` for odds, rate or hazard ratios.

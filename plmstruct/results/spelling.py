@@ -238,7 +238,7 @@ class Spelling:
         if isinstance(labels.name, tuple):  # a combination of columns or index levels
             parts = [self.column(name, self.source.column(name, "absorb").array) for name in labels.name]
             return "(" + " + ':' + ".join(f"{part}.astype(str)" for part in parts) + ")"
-        name = labels.name if isinstance(labels.name, str) else f"absorb{j + 1}"
+        name = self.source.absorb_names[j]
         groups = read_labels(labels, "absorb")
         if labels.nunique() != len(np.unique(groups)):  # the fit has merged labels that differ only in their spaces
             return self.column(name, groups)

@@ -8,17 +8,17 @@ import numpy as np
 import pandas as pd
 
 from plmstruct.arrays import TINY
-from plmstruct.data.design import value_name
 from plmstruct.errors import listing
 from plmstruct.inference.analysis import Analysis, as_ratios
 from plmstruct.inference.model import Model
 from plmstruct.inference.survival import proportional_hazards
-from plmstruct.inference.treatment import overlap_notes
+from plmstruct.inference.treatment_effects import treatment_effects, why_no_effects
 from plmstruct.results.goodness import Goodness
 from plmstruct.results.layout import Summary, Table
-from plmstruct.results.names import model_line, short_label, straightness, structure_table
-from plmstruct.results.notes import estimate_notes, hazards_note, structure_notes, warnings_of
+from plmstruct.results.names import model_line, short_label, structure_table
+from plmstruct.results.notes import adjustment_notes, hazards_note, slope_notes, structure_notes, warnings_of
 from plmstruct.results.numbers import in_one_format, p_text, ratio_texts, t_text
+from plmstruct.results.treatment_notes import contrast_of, treatment_notes
 
 _MAX_ROWS = 25  # in a table, unless it is asked for in full
 _MAX_ROWS_BESIDE_TREATMENT = 12
@@ -146,81 +146,69 @@ def _facts(analysis: Analysis) -> Table:
     return Table("", [], [[*left, *right] for left, right in zip(facts[::2], facts[1::2])], "lrlr")
 
 
-def _arm_notes(analysis: Analysis, v: int) -> list[str]:
-    design = analysis.model.design
-    arms = analysis.study.arms
-    treated = arms.treated
-    high, low = (value_name(design.variables[v], design.values[v][arm][0]) for arm in (treated, ~treated))
-    meaning = (
-        f"The effects compare {short_label(design.names[v])} = {high} (treated) with {low}. ATE is the effect on all "
-        "rows, ATT on the treated, and ATO on those that could have been in either arm."
-    )
-    overlap = (
-        f"Overlap: {np.sum(arms.overlapping & treated):,} of {treated.sum():,} treated rows and "
-        f"{np.sum(arms.overlapping & ~treated):,} of {np.sum(~treated):,} untreated ones have counterparts in the "
-        "other arm."
-    )
-    return [meaning, " ".join([overlap, *overlap_notes(["ATE", "ATT", "ATO"], arms.unmatched())])]
-
-
-def _treatment(estimates: _Estimates, v: int, slopes: pd.DataFrame) -> tuple[list[Table], list[str]]:
-    """The treatment's tables and notes."""
+def _treatment(estimates: _Estimates, v: int, slopes: pd.DataFrame, max_rows: int) -> list[Table]:
+    """Where groups and periods set the treatment, the ATT leads; otherwise the slope does."""
     analysis = estimates.analysis
     model = analysis.model
-    name = model.design.names[v]
-    tables = estimates(f"Treatment: {name}", slopes, ratio=model.likelihood.ratio_name(model.design))
-    notes = []
-    if analysis.study.instrumented:
-        f, low, high, _ = analysis.first_stage(estimates.alpha)
-        interval = "empty: the instruments disagree" if np.isnan(low) else f"[{low:.4g}, {high:.4g}]"
-        notes.append(
-            f"Instruments: {listing(list(model.source.instrument_names))}. Their effective F is {f:.1f}, and the "
-            f"Anderson-Rubin interval for {name} is {interval}."
-        )
-    elif not analysis.why_no_treatment_effects:
-        tables += estimates("Treatment effects, doubly robust", analysis.treatment_effects(estimates.alpha))
-        notes += _arm_notes(analysis, v)
-    if model.omitted_controls:
-        notes.append(
-            f"The model's controls were selected for predicting {model.source.response} or {short_label(name)}. Only "
-            "the treatment's intervals allow for that selection. With as many controls as rows, they assume that few "
-            "of the controls matter."
-        )
-    if v in model.verdict.nonlinear:
-        notes.append(
-            f"The effect of {name} varies, so its slope is a weighted mean of the effects. A straight line carries "
-            f"{straightness(model, v):.0%} of what it explains."
-        )
-    return tables, notes
+    study = analysis.study
+    contrast = contrast_of(model, v)
+    ratio = model.likelihood.ratio_name(model.design)
+    if why_no_effects(analysis):
+        tables = estimates(f"Treatment: {contrast}", slopes, ratio=ratio)
+        if study.instrumented:
+            name = short_label(model.design.names[v])
+            tables += estimates(f"First stage: {name}", analysis.stage(1, estimates.alpha), max_rows)
+            tables += estimates(f"Reduced form: {model.source.response}", analysis.stage(0, estimates.alpha), max_rows)
+        return tables
+    effects = treatment_effects(analysis, estimates.alpha).dropna()
+    title = study.comparison.title
+    if study.setting_factors:
+        return estimates(f"Treatment: {contrast}, {title}", effects) + estimates("Two-way slope", slopes, ratio=ratio)
+    return estimates(f"Treatment: {contrast}", slopes, ratio=ratio) + estimates(title, effects)
+
+
+def _slopes_and_jumps(estimates: _Estimates, slopes: pd.DataFrame, straight: pd.Series, max_rows: int) -> list[Table]:
+    analysis = estimates.analysis
+    model = analysis.model
+    ratio = model.likelihood.ratio_name(model.design)
+    curved = analysis.with_tests(analysis.nonlinear_slopes, estimates.alpha)
+    curved["straight"] = curved.index.map({slope.label: straight.iloc[slope.variable] for slope in model.slopes})
+    heights = analysis.table(analysis.joint([analysis.study.jumps]), estimates.alpha)
+    return [
+        *estimates("Linear coefficients", slopes, max_rows, ratio),
+        *estimates("Slopes of nonlinear variables", curved, max_rows, ratio),
+        *estimates("Jumps, beside the curves", heights, max_rows),
+    ]
 
 
 def summarise(analysis: Analysis, alpha: float, full: bool) -> Summary:
     model = analysis.model
-    max_rows = _ALL_ROWS if full else _MAX_ROWS if model.treatment is None else _MAX_ROWS_BESIDE_TREATMENT
-    ratio = model.likelihood.ratio_name(model.design)
+    v = model.treatment
+    max_rows = _ALL_ROWS if full else _MAX_ROWS if v is None else _MAX_ROWS_BESIDE_TREATMENT
     estimates = _Estimates(analysis, alpha)
     slopes = analysis.with_tests(analysis.slopes, alpha)
+    shown = list(slopes.index)
     tables = [_facts(analysis)]
     notes: list[str] = []
-    if model.treatment is not None:
-        is_treatment = slopes.index.isin(model.design.variables[model.treatment].labels)
+    if v is not None:
+        is_treatment = slopes.index.isin(model.design.variables[v].labels)
         with warnings.catch_warnings(action="ignore"):  # the notes say it
-            leading, notes = _treatment(estimates, model.treatment, slopes[is_treatment])
-        tables += leading
+            tables += _treatment(estimates, v, slopes[is_treatment], max_rows)
+            notes += treatment_notes(analysis, v, alpha)
+        shown = list(slopes.index[is_treatment])
         slopes = slopes[~is_treatment]
 
     structure = structure_table(model)
     hazards = proportional_hazards(model)["adjusted_p"] if model.design.follow_up else None
     tables.append(_structure(model, structure, hazards, max_rows))
-    tables += estimates("Linear coefficients", slopes, max_rows, ratio)
-    curved = analysis.with_tests(analysis.nonlinear_slopes, alpha)
-    curved["straight"] = curved.index.map(
-        {slope.label: structure.straight.iloc[slope.variable] for slope in model.slopes}
-    )
-    tables += estimates("Slopes of nonlinear variables", curved, max_rows, ratio)
-    heights = analysis.table(analysis.joint([analysis.study.jumps]), alpha)
-    tables += estimates("Jumps, beside the curves", heights, max_rows)
     if hazards is not None:
-        notes.insert(0, hazards_note(hazards, alpha))
-    notes += [*structure_notes(model), *estimate_notes(analysis), *warnings_of(model)]
+        notes.append(hazards_note(hazards, alpha))
+    notes += structure_notes(model)
+    if full or v is None:
+        tables += _slopes_and_jumps(estimates, slopes, structure.straight, max_rows)
+        notes += [*slope_notes(analysis), *adjustment_notes(analysis), *analysis.notes()]
+    else:
+        notes += [*adjustment_notes(analysis), *analysis.notes(shown)]
+        notes.append("The controls' slopes are no causal effects, and are not shown: see full=True.")
+    notes += warnings_of(model)
     return Summary("Partially Linear Model Results", model_line(model, max_rows), tables, notes)
