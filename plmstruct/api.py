@@ -7,8 +7,8 @@ from dataclasses import replace
 from typing import Any
 
 from plmstruct.data import tables
-from plmstruct.data.design import Design
-from plmstruct.data.reading import read_design
+from plmstruct.data.design import Design, Source
+from plmstruct.data.reading import read_design, with_baseline_first
 from plmstruct.data.rows import RowOptions
 from plmstruct.discovery.options import Options
 from plmstruct.discovery.stage import METHODS
@@ -61,6 +61,12 @@ def _with_roles(options: Options, design: Design, linear: Any, nonlinear: Any, t
     if v in forced and design.instruments is not None:
         raise ValueError("An instrumented treatment is linear; take it out of nonlinear=.")
     return replace(options, held=held, forced=forced, treatment=v)
+
+
+def _results(design: Design, source: Source, options: Options, progress: bool | None) -> StructureResults:
+    if options.treatment is not None:
+        design, source = with_baseline_first(design, source, options.treatment)
+    return StructureResults(study_of(design, source, options, progress), progress)
 
 
 def callers_names() -> Mapping[str, Any]:
@@ -141,7 +147,7 @@ def fit(
         many_controls=treatment is not None,
     )
     options = _with_roles(options, design, linear, nonlinear, treatment)
-    return StructureResults(study_of(design, source, options, progress), progress)
+    return _results(design, source, options, progress)
 
 
 def fit_formula(
@@ -192,4 +198,4 @@ def fit_formula(
         many_controls=treatment is not None,
     )
     options = _with_roles(options, design, spelled(linear) + held, spelled(nonlinear), spelled(treatment))
-    return StructureResults(study_of(design, source, options, progress), progress)
+    return _results(design, source, options, progress)

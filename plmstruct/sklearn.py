@@ -24,6 +24,13 @@ from plmstruct.errors import TooLittleInformation, check_choice, listed, warn
 from plmstruct.likelihoods.choice import likelihood_of
 from plmstruct.runtime import serial_blas
 
+_TOTAL_WEIGHT = 30  # against a penalty of one; so neither the weights' scale nor repeating the rows changes a fallback
+
+
+def _name_at(frame: pd.DataFrame, name: str) -> str:
+    is_position = name not in frame and name.isdigit() and int(name) < frame.shape[1]
+    return frame.columns[int(name)] if is_position else name
+
 
 class _Ridge:
     """A linear model with a ridge penalty on standardised columns, for data that ``fit`` refuses.
@@ -32,9 +39,11 @@ class _Ridge:
     """
 
     def __init__(self, variables: list[Variable], values: Floats, y: Floats, weights: Floats, family: str) -> None:
+        weights = _TOTAL_WEIGHT * weights / weights.sum()
         self.variables = variables
         self.scaler = StandardScaler()
-        X = self.scaler.fit_transform(self._columns(values), sample_weight=weights)
+        with np.errstate(invalid="ignore"):  # it rounds a constant's variance below zero, and then copes
+            X = self.scaler.fit_transform(self._columns(values), sample_weight=weights)
         if family == "gaussian":
             self.model = Ridge().fit(X, y, weights)
         elif family == "poisson":
@@ -85,17 +94,23 @@ class _PLM(BaseEstimator):
         return values
 
     def _fit(self, X: Any, y: Floats, sample_weight: Any) -> Self:
+        self.__dict__.pop("linear_", None)
         frame = self._table(X, reset=True)
         if sample_weight is not None:
             sample_weight = check_array(sample_weight, ensure_2d=False, dtype=float, input_name="sample_weight")
             if not column_or_1d(sample_weight).any():
                 raise ValueError("Every sample weight is zero.")
         check_consistent_length(frame, y, sample_weight)
+        # As elsewhere in scikit-learn, a whole number is a column's position.
+        options = self.get_params()
+        for role in ("linear", "nonlinear", "categorical"):
+            options[role] = [_name_at(frame, name) for name in listed(options[role])]
         try:
-            res = api.fit(frame, y, weights=sample_weight, missing="raise", progress=False, **self.get_params())
+            res = api.fit(frame, y, weights=sample_weight, missing="raise", progress=False, **options)
         except TooLittleInformation as error:
             warn(f"{error} The estimator falls back on a linear model with a ridge penalty.")
-            self._fit_ridge(frame, y, np.ones(len(y)) if sample_weight is None else sample_weight)
+            weights = np.ones(len(y)) if sample_weight is None else sample_weight
+            self._fit_ridge(frame, y, weights, options["categorical"])
             return self
         self._variables = list(res._study.model.design.variables)
         with serial_blas():
@@ -106,14 +121,16 @@ class _PLM(BaseEstimator):
         self.structure_: pd.DataFrame | None = res.structure
         return self
 
-    def _fit_ridge(self, frame: pd.DataFrame, y: Floats, weights: Floats) -> None:
-        factors = listed(self.categorical)
+    def _fit_ridge(self, frame: pd.DataFrame, y: Floats, weights: Floats, factors: list[str]) -> None:
         self._variables = [columns.read_covariate(frame[name], name, name in factors)[0] for name in frame]
         self._mean = _Ridge(self._variables, self._values(frame), y, weights, likelihood_of(self.family).name)
         self.linear_ = list(frame.columns)
         self.nonlinear_ = []
         self.interactions_ = []
         self.structure_ = None
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "linear_")
 
     @serial_blas()
     def _predict(self, X: Any) -> Floats:
@@ -130,6 +147,11 @@ class PLMRegressor(RegressorMixin, _PLM):
     ----------
     linear_, nonlinear_, interactions_, structure_ : as on the result of ``fit``. The last is None after a fallback.
     """
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.positive_only = likelihood_of(self.family).bounds[0] >= 0
+        return tags
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """``sample_weight`` holds sampling weights: their scale does not matter, and a row counts once."""

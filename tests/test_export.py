@@ -218,7 +218,7 @@ def test_a_curve_for_each_of_many_levels_is_one_term(rng, labels):
     level = rng.integers(12, size=3000)
     X = pd.DataFrame({"x": rng.uniform(-2, 2, 3000), "g": pd.Categorical.from_codes(level, labels)})
     y = (np.sin(X.x + level) + 0.3 * rng.normal(size=3000)).rename("y")
-    res = plmstruct.fit(X, y)
+    res = plmstruct.fit(X, y, categorical="g")
     exported(res, X.assign(y=y))
     assert res.formula.count("cr(") == 2
 

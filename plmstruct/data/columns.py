@@ -14,10 +14,14 @@ from pandas.io.stata import StataMissingValue
 
 from plmstruct import limits
 from plmstruct.arrays import Floats, Ints
+from plmstruct.data import baselines
 from plmstruct.errors import warn
 
 _DAYS = "date, in days"
 _DURATION = "duration, in days"
+_FEW_NUMBERS = 5
+_FIRST_DAY = 19000101
+_LAST_DAY = 21000101
 _BLANK = {"", "nan", "<na>", "nat"}
 # Only among numbers: in a factor, "NA" may be a region and "None" an answer.
 _MISSING_NUMBER = _BLANK | {".", "na", "n/a", "#n/a", "null", "none"} | {f".{code}" for code in ascii_lowercase}
@@ -55,6 +59,15 @@ class Variable:
     def is_date(self) -> bool:
         """Whether the values are days since 1970."""
         return self.reading == _DAYS
+
+    @property
+    def has_text_levels(self) -> bool:
+        return any(isinstance(level, str) for level in self.levels or ())
+
+    @property
+    def kind(self) -> str:
+        """Of a variable that is no factor."""
+        return {_DAYS: "dates", _DURATION: "durations"}.get(self.reading, "numbers")
 
     def decode(self, values: Floats) -> Any:
         """Complete values as the user wrote them: labels, dates (in UTC), durations or numbers."""
@@ -123,10 +136,13 @@ def _as_number(value: Any) -> float | None:
         return None
 
 
-def _are_dates(texts: list[str]) -> bool:
+def _is_formatted_number(text: str) -> bool:
+    return bool(_FORMATTED_NUMBER.fullmatch(text) and not _DATE.fullmatch(text))
+
+
+def _are_spans_of_years(texts: list[str]) -> bool:
     """``2007-08`` is a month, unless every label spans two years in that way."""
-    spans_two_years = (text[:4].isdigit() and text[5:] == str(int(text[:4]) + 1)[2:] for text in texts)
-    return all(map(_DATE.fullmatch, texts)) and not all(spans_two_years)
+    return all(text[:4].isdigit() and text[5:] == str(int(text[:4]) + 1)[2:] for text in texts)
 
 
 def _read_objects(column: pd.Series, name: str, or_else: str) -> tuple[Variable, Floats] | None:
@@ -143,18 +159,20 @@ def _read_objects(column: pd.Series, name: str, or_else: str) -> tuple[Variable,
         from_text = any(isinstance(value, str) for value in values)
         return Variable(name, "numeric, from text" if from_text else "numeric"), _by_row(numbers, codes)
 
-    if _are_dates(list(map(str, unread))):
-        raise ValueError(
-            f"Column {name!r} holds dates as text, such as {unread[0]!r}. Convert it with pd.to_datetime{or_else}."
-        )
     looks_numeric = [
-        bool(_FORMATTED_NUMBER.fullmatch(str(value))) if number is None else not np.isnan(number)
+        _is_formatted_number(str(value)) if number is None else not np.isnan(number)
         for value, number in zip(values, numbers)
     ]
     if np.mean(looks_numeric) >= 0.5 or np.nanmean(_by_row(looks_numeric, codes)) > 0.5:  # of the values, or the rows
         raise ValueError(
             f"Column {name!r} looks numeric but holds {unread[0]!r}, which cannot be read safely as a number. "
             f"Clean it (see decimal=, thousands= and na_values= of pd.read_csv){or_else}."
+        )
+    dates = [str(value) for value in unread if _DATE.fullmatch(str(value))]
+    if 2 * len(dates) > len(unread) and not _are_spans_of_years(dates):
+        odd = next((f", beside {value!r}" for value in unread if not _DATE.fullmatch(str(value))), "")
+        raise ValueError(
+            f"Column {name!r} holds dates as text, such as {dates[0]!r}{odd}. Convert it with pd.to_datetime{or_else}."
         )
     return None
 
@@ -189,12 +207,37 @@ def _check_spellings(levels: tuple[Any, ...], name: str) -> None:
         first_spelled[plain] = level
 
 
+def _check_is_no_number(levels: tuple[Any, ...], name: str) -> None:
+    """pandas reads a Stata number that has a value label as a category."""
+    words = [level for level in levels if isinstance(level, str)]
+    if words and len(levels) - len(words) > max(len(words), _FEW_NUMBERS) and not name.startswith("C("):
+        raise ValueError(
+            f"Column {name!r} is a category of numbers with the label {words[0]!r}, as a labelled number from Stata or "
+            "SPSS is. Read it with convert_categoricals=False, or list it in categorical= if it is a factor."
+        )
+
+
+def _warn_if_dates(values: Floats, name: str) -> None:
+    """Such as 20200301. As numbers, the end of one year lies 8,870 before the start of the next."""
+    if _FIRST_DAY <= np.fmin.reduce(values, initial=np.inf) < np.fmax.reduce(values, initial=0) < _LAST_DAY:
+        distinct = np.unique(values[~np.isnan(values)])
+        texts = distinct.astype(np.int64).astype(str)
+        if not (distinct % 1).any() and pd.to_datetime(texts, format="%Y%m%d", errors="coerce").notna().all():
+            warn(
+                f"Column {name!r} is read as numbers, but {texts[0]} looks like a date. If it is one, convert it with "
+                "pd.to_datetime(..., format='%Y%m%d')."
+            )
+
+
 def read_covariate(column: pd.Series, name: str, categorical: bool = False) -> tuple[Variable, Floats]:
     """How a candidate is read, and its values, which are NaN where missing."""
     quantity = None if categorical else read_quantity(column, name, ", or list it in categorical=")
     if quantity:
+        _warn_if_dates(quantity[1], name)
         return quantity
     levels, codes = read_levels(column, name)
+    if not categorical:
+        _check_is_no_number(levels, name)
     declared = categorical or isinstance(column.dtype, pd.CategoricalDtype)
     most = limits.MAX_LEVELS if declared else limits.MAX_UNDECLARED_LEVELS
     if len(levels) > min(most, max(len(column) / 2, 5)):
@@ -223,7 +266,7 @@ def read_numbers(column: pd.Series, name: str) -> Floats:
     return codes + all(levels)  # if False does not occur, the code 0 means True
 
 
-def read_response(column: pd.Series, name: str) -> tuple[Floats, str | None]:
+def read_response(column: pd.Series, name: str, further_baselines: str = "") -> tuple[Floats, str | None]:
     """The values and, for booleans or two labels, which become 0 and 1, the label that is coded 1."""
     quantity = read_quantity(column, name)
     if quantity:
@@ -233,9 +276,10 @@ def read_response(column: pd.Series, name: str) -> tuple[Floats, str | None]:
         return codes, None
     spellings = [str(level).casefold() for level in levels]
     if len(set(spellings)) == len(levels) == 2:
-        if isinstance(column.dtype, pd.CategoricalDtype) or spellings[0] < spellings[1]:
-            return codes, str(levels[1])
-        return 1 - codes, str(levels[0])
+        baseline = baselines.baseline_of(levels, further_baselines)
+        if baseline is None:
+            baseline = 0 if isinstance(column.dtype, pd.CategoricalDtype) or spellings[0] < spellings[1] else 1
+        return np.abs(codes - baseline), str(levels[1 - baseline])
     quantity = read_quantity(column.astype(object), name)  # a category of numbers
     if quantity:
         return quantity[1], None
@@ -244,7 +288,7 @@ def read_response(column: pd.Series, name: str) -> tuple[Floats, str | None]:
 
 def read_event(column: pd.Series) -> tuple[Floats, str | None]:
     """Likewise. Unlike a response, it may be true in every row."""
-    values, label = read_response(column, "event")
+    values, label = read_response(column, "event", baselines.CENSORED)
     return (values, label) if label else (read_numbers(column, "event"), None)
 
 
@@ -272,9 +316,12 @@ def read_times(column: pd.Series, name: str) -> Floats:
 def encode(column: pd.Series, variable: Variable, unseen: float | None = None) -> Floats:
     """New rows of a variable, read as it was for the fit. A new level is an error, or gets the code ``unseen``."""
     if variable.levels is None:
-        if column.dtype.kind == "M" and not variable.is_date:
-            raise ValueError(f"{variable.name!r} is given as dates, but the model was fitted on numbers.")
-        return read_numbers(column, variable.name)
+        given, values = read_quantity(column, variable.name) or (variable, read_numbers(column, variable.name))
+        if given.kind != variable.kind and not np.isnan(values).all():
+            raise ValueError(
+                f"{variable.name!r} is given as {given.kind}, but the model was fitted on {variable.kind}."
+            )
+        return values
 
     # A level may come back as text, or as a number where it was text.
     position = {str(level): j for j, level in enumerate(variable.levels)}

@@ -167,6 +167,7 @@ class Source:
     inputs: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # the raw columns behind each candidate
     values: Floats | None = field(default=None, repr=False)  # the design's own array
     table: pd.DataFrame | None = field(default=None, repr=False)  # a formula's data, on all rows
+    recoded: pd.DataFrame = field(default_factory=pd.DataFrame, repr=False)  # the columns of X that were not floats
     absorb: tuple[pd.Series, ...] = field(default=(), repr=False)  # the labels as given, on all rows
 
     def raw(self) -> pd.DataFrame | None:
@@ -207,6 +208,11 @@ class Source:
             for column in tables.Aligner(blank, blank).columns(part, argument):
                 found.append((column[self.kept] if every_row else column).set_axis(index))
         return found
+
+    @property
+    def response_label(self) -> str:
+        """With the label that is the event, if the response has two."""
+        return self.response if self.event is None or "event" in self.given else f"{self.response} = {self.event}"
 
     @property
     def absorb_names(self) -> list[str]:

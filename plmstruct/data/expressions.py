@@ -19,9 +19,9 @@ from formulaic.transforms import TRANSFORMS
 from formulaic.transforms.contrasts import TreatmentContrasts
 
 from plmstruct.arrays import Ints
-from plmstruct.data import columns
+from plmstruct.data import columns, tables
 
-_QUOTED_NAME = re.compile(r"""`([^`]+)`|\bQ\(['"](.+?)['"]\)""")
+_QUOTED_NAME = re.compile(r"""`([^`]+)`|\bQ\(['"](.+?)['"]\)|'[^']*'|"[^"]*\"""")  # or a string, which stays
 _HANDLES_MISSING = re.compile(r"\b(lag|shift|diff|rolling|[bf]fill|fillna|(is|not)(na|null)|isnan|nan_to_num)\(")
 _HANDLES_TEXT = re.compile(r"""\.str|(==|!=|isin\()\W*['"]""")
 _POWER = "^ is not a power in Python: write **, as in I(x**2)"
@@ -35,11 +35,23 @@ class Reference:
     by_name: bool
 
 
+def with_quoted_names(text: str, code_of: Callable[[str], str]) -> str:
+    """The text with code in place of each column name that is in backticks or in ``Q()``."""
+    return _QUOTED_NAME.sub(lambda found: code_of(found[1] or found[2]) if found.lastindex else found[0], text)
+
+
 def names_in(tree: ast.AST) -> list[str]:
     """The names that the code uses as values, from left to right. ``log`` in ``log(x)`` is not one."""
     called = [node.func for node in ast.walk(tree) if isinstance(node, ast.Call)]
     names = [node for node in ast.walk(tree) if isinstance(node, ast.Name) and node not in called]
     return [node.id for node in sorted(names, key=lambda node: node.col_offset)]
+
+
+def _transform(function: Callable[..., Any], x: Any, *arguments: Any, **keywords: Any) -> Any:
+    """A transform such as a spline, refused before it is built if it would have too many columns."""
+    sizes = [*arguments[:1], keywords.get("df"), keywords.get("degree"), np.size(keywords.get("knots", ()))]
+    tables.check_size(np.size(x), max(size for size in sizes if isinstance(size, int)))
+    return function(x, *arguments, **keywords)
 
 
 class Expression:
@@ -56,10 +68,7 @@ class Expression:
         self._state: dict[int, Any] = {}  # of each stateful transform, by the position of its call in the code
 
         self.column_of: dict[str, str] = {}  # the column for which each name in the code stands
-        if is_column:
-            code = self._python_name(text)
-        else:
-            code = _QUOTED_NAME.sub(lambda quoted: self._python_name(quoted[1] or quoted[2]), text)
+        code = self.python_name(text) if is_column else with_quoted_names(text, self.python_name)
         try:
             self.tree = ast.parse(code, mode="eval").body
         except SyntaxError as error:
@@ -80,7 +89,7 @@ class Expression:
                     node.func = ast.Call(ast.Name("_with_state"), [node.func, ast.Constant(node.end_col_offset)], [])
         self.tree = ast.parse(ast.unparse(self.tree), mode="eval").body
 
-    def _python_name(self, column: str) -> str:
+    def python_name(self, column: str) -> str:
         """A name by which Python can read any column, such as ``yield`` or ``my column``."""
         name = "_column_" + column.encode().hex()
         self.column_of[name] = column
@@ -161,7 +170,7 @@ class Expression:
     def _with_state(self, function: Callable[..., Any], position: int) -> Callable[..., Any]:
         """A stateful transform fills its ``_state`` when it is first called, and reads it afterwards."""
         if getattr(function, "__is_stateful_transform__", False):
-            return partial(function, _state=self._state.setdefault(position, {}))
+            return partial(_transform, function, _state=self._state.setdefault(position, {}))
         return function
 
     def as_table(self, value: Any, index: pd.Index) -> pd.DataFrame:

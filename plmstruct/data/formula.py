@@ -1,5 +1,6 @@
 """A formula and its table as a checked design. Factors stay whole: only products are expanded into dummies."""
 
+import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from functools import partial
@@ -18,6 +19,8 @@ from plmstruct.data.rows import NO_ROW_OPTIONS, RowOptions
 from plmstruct.errors import listed, position_of, warn
 from plmstruct.likelihoods.base import Likelihood
 from plmstruct.likelihoods.least_squares import LEAST_SQUARES
+
+_FOLLOWS_ORDER = re.compile(r"\b(lag|shift|diff|pct_change|rolling|expanding|ewm|[bf]fill|cum(sum|prod|max|min))\(")
 
 
 def _outside_columns(names: list[str], table: pd.DataFrame, namespace: Mapping[str, Any]) -> dict[str, Any]:
@@ -59,6 +62,20 @@ def _column_that_holds(data: Any, table: pd.DataFrame) -> str | None:
     name = str(column.name)
     is_same = name in naming.available(table) and naming.look_up(name, table, "").array.equals(column.array)
     return name if is_same else None
+
+
+def _check_order(expressions: Collection[str], design: Design) -> None:
+    """A lag, a difference or a running sum follows the order of the rows, which must then be that of one series."""
+    for text in filter(_FOLLOWS_ORDER.search, expressions):
+        advice = "Compute it beforehand, as in data.sort_values(time).groupby(unit)[x].shift()."
+        is_by_unit = ".groupby(" in text
+        if design.time is not None and not is_by_unit and (np.diff(design.time) <= 0).any():
+            raise ValueError(
+                f"formula: {text} follows the order of the rows, but they are not one series in the order of time. "
+                f"{advice}"
+            )
+        if design.time is None and not is_by_unit and (design.absorb or design.groups):
+            warn(f"formula: {text} follows the order of the rows, and crosses from one group to the next. {advice}")
 
 
 def read_formula(
@@ -138,8 +155,9 @@ def read_formula(
             expansion = replace(expansion, variables=variables, candidates=candidates)
             design, source = read(expansion.table(parts, table.index, unseen=0))
     _check_references(expansion, design)
+    _check_order([parsed.response, *expressions], design)
 
     inputs_of = {name: expansion.inputs(name) for name in design.names}
     given = {option: _column_that_holds(options[option], table) for option in source.given}
-    source = replace(source, expand=expansion, inputs=inputs_of, table=table, given=given)
+    source = replace(source, expand=expansion, inputs=inputs_of, table=table, recoded=table, given=given)
     return design, source, expansion.held, partial(_spelled, design.names)

@@ -16,7 +16,7 @@ _INNERMOST_BRACKETS = r"\([^()]*\)|\{[^{}]*\}"
 _SECOND_TILDE = r"(?s)~.*[\w)]\s*~"
 _POWER_OF_ONE_NAME = r"([^\W\d]\w*)\s*(?:\^|\*\*)\s*(\d+)"
 _TERMINAL_COLOUR = r"\x1b\[[\d;]*m"
-_QUOTED_KEYWORD = f"`({'|'.join(keyword.kwlist)})`"
+_MISREAD_NAME = "|".join([*keyword.kwlist, r"\d+"])
 # A name that is called, indexed or passed to map() is a function or a look-up table, whatever its length.
 _NAME_OF_VALUES = r"(?<![\w.])(?<!map\()[^\W\d]\w*\b(?!\s*[(\[]|\.i?loc)"
 _TRIALS = "Make the successes the response, and pass trials= (or, for a share, weights=)."
@@ -67,10 +67,12 @@ def parse(formula: str, available: Sequence[str], namespace: Mapping[str, Any]) 
             raise ValueError(f"formula: {name}() is not written in the formula. {_OPTIONS[name]}")
     _warn_of_powers(unquoted)
 
-    # Formulaic drops the backticks around a Python keyword. With an invisible mark, it is no keyword.
-    marked = re.sub(_QUOTED_KEYWORD, rf"`\1{_MARK}`", formula)
+    # Formulaic drops the backticks around a Python keyword, and takes the name 1 for the constant. An invisible mark
+    # makes them plain names.
+    marked = re.sub(f"`({_MISREAD_NAME})`", rf"`\1{_MARK}`", formula)
+    names = [name + _MARK * bool(re.fullmatch(_MISREAD_NAME, name)) for name in available]
     try:
-        sides = Formula.from_spec(marked, ordering="none", context={"__formulaic_variables_available__": available})
+        sides = Formula.from_spec(marked, ordering="none", context={"__formulaic_variables_available__": names})
     except (FormulaicError, SyntaxError) as error:
         reason = re.sub(f"{_TERMINAL_COLOUR}|{_MARK}", "", str(error))
         for name in filter(keyword.iskeyword, re.findall(r"\w+", unquoted)):

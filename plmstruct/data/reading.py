@@ -1,5 +1,6 @@
 """From a table and the options of a fit to a checked design."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -10,7 +11,7 @@ import pandas as pd
 
 from plmstruct import limits
 from plmstruct.arrays import Floats, Ints, Mask
-from plmstruct.data import columns, naming, outcome, tables
+from plmstruct.data import baselines, columns, naming, outcome, tables
 from plmstruct.data.columns import Variable
 from plmstruct.data.design import Design, Source, Strata, check_clusters, compact, ranks
 from plmstruct.data.rows import NO_ROW_OPTIONS, RowOptions
@@ -151,6 +152,15 @@ def _read_instruments(parts: list[pd.Series], frame: pd.DataFrame) -> list[tuple
     return [columns.read_covariate(part, _own_name(part, f"z{j + 1}")) for j, part in enumerate(parts)]
 
 
+def _check_magnitudes(design: Design) -> None:
+    """Beyond the limit, a variance or a second derivative would overflow, or round to zero."""
+    ranges = np.array([x.max() / 2 - x.min() / 2 or 1 for x in (design.y, *design.values)])
+    digits = np.log10(ranges)
+    for j in np.flatnonzero(np.maximum(np.abs(digits), np.abs(digits - digits[0])) > limits.MAX_DIGITS):
+        name = f"Column {design.names[j - 1]!r}" if j else "The response"
+        raise ValueError(f"{name} has a range of about 1e{digits[j]:.0f}, which is too extreme. Change its units.")
+
+
 def _check_response_is_absent(design: Design, name: str, has_labels: bool) -> None:
     if name in design.names:
         own = design.values[design.names.index(name)]
@@ -241,6 +251,7 @@ def read_design(
         trials=own.trials,
         follow_up=own.follow_up,
     )
+    _check_magnitudes(design)
     if y_name == response.name:
         _check_response_is_absent(design, y_name, event is not None)
     return design, Source(
@@ -258,5 +269,20 @@ def read_design(
         zero_groups=(stuck_groups, int((~informative).sum())),
         inputs={name: (name,) for name in design.names},
         values=values,
+        recoded=frame.loc[:, frame.dtypes != np.float64],
         absorb=tuple(part.copy(deep=False) for part in several["absorb"]),
     )
+
+
+def with_baseline_first(design: Design, source: Source, v: int) -> tuple[Design, Source]:
+    """With the level that its label marks as untreated for the reference, unless a formula's ``C()`` chose one."""
+    variable = design.variables[v]
+    levels = list(variable.levels or ())
+    first = baselines.baseline_of(levels) if len(levels) > 1 else None
+    if not first or re.fullmatch(r"C\(.*,.*\)", variable.name):
+        return design, source
+    codes = design.values[v]
+    codes[:] = np.where(codes == first, 0, codes + (codes < first))
+    variables = list(design.variables)
+    variables[v] = replace(variable, levels=(levels.pop(first), *levels))
+    return replace(design, variables=tuple(variables)), replace(source, variables=tuple(variables))

@@ -82,7 +82,7 @@ def as_frame(data: Any, argument: str) -> pd.DataFrame:
     """Any table, column or array. ``argument`` is its name in errors."""
     if _is_foreign(data):
         return _foreign_frame(data, argument)
-    if isinstance(data, Mapping) and all(map(np.isscalar, data.values())):  # one row
+    if isinstance(data, Mapping) and all(map(pd.api.types.is_scalar, data.values())):  # one row
         return pd.DataFrame([data])
     if isinstance(data, Mapping):
         return _without_arrow(pd.DataFrame({name: _exact(column, argument) for name, column in data.items()}))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from plmstruct.arrays import TINY
 from plmstruct.basis.functions import CONSTANT, Basis, Column
 from plmstruct.data.design import Design
 from plmstruct.data.relations import Relations
@@ -52,7 +53,7 @@ def derived_variables(basis: Basis, relations: Relations, options: Options) -> d
 def _shares_in_sums(design: Design, basis: Basis, variables: list[int]) -> dict[int, float]:
     """Each line's squared coefficient in the exact linear relations among the standardised lines, or 0."""
     gram = basis.gram(design.values, [CONSTANT, *(basis.lines(v, whole=True)[0] for v in variables)])
-    lengths = np.sqrt(gram.diagonal())
+    lengths = np.sqrt(gram.diagonal()) + TINY
     eigenvalues, eigenvectors = np.linalg.eigh(gram / np.outer(lengths, lengths))
     shares = np.square(eigenvectors[1:, eigenvalues < COLLINEAR]).sum(axis=1)
     return dict(zip(variables, shares.round(6).tolist()))

@@ -315,4 +315,4 @@ class Sample:
         if self.absorber is None:
             return gram_diagonal
         table, at = self._absorbed_effects(columns, self.absorber)
-        return gram_diagonal + np.einsum("l,lc,lc->c", self.absorber.level_weights, table, table)[at]
+        return np.abs(gram_diagonal) + np.einsum("l,lc,lc->c", self.absorber.level_weights, table, table)[at]

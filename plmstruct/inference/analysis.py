@@ -18,9 +18,9 @@ from plmstruct.inference.model import Model
 from plmstruct.inference.reduced_form import ReducedForm
 from plmstruct.inference.study import Study
 from plmstruct.inference.targets import Estimates
+from plmstruct.limits import MAX_GROUP_CELLS, MAX_GROUPS
 
 COLUMNS = ["estimate", "std_err", "ci_lower", "ci_upper"]
-_MAX_GROUPS = 50
 _LEAST_DF = 2
 _FEW_UNITS = 10
 _LARGEST_LOG = 300
@@ -200,8 +200,11 @@ class Analysis:
             table.loc[instrumented.label, ["ci_lower", "ci_upper", "p_value"]] = np.append(limits, p_value)
         return table
 
-    def groups(self, by: Any, among: Mask | None = None) -> tuple[Groups, str]:
-        """The rows in each group of a ``by=`` argument, and its name. Several names give their combinations."""
+    def groups(self, by: Any, count: int = 0, among: Mask | None = None) -> tuple[Groups, str]:
+        """The rows in each group of a ``by=`` argument, and its name. Several names give their combinations.
+
+        Each group will get ``count`` estimates at once.
+        """
         source = self.model.source
         if isinstance(by, list) and by and all(isinstance(name, str) and source.has(name) for name in by):
             parts = pd.concat([source.column(name, "by") for name in by], axis=1)
@@ -210,9 +213,15 @@ class Analysis:
             column = source.column(by, "by")
         rows = np.arange(len(column)) if among is None else np.flatnonzero(among)
         column = column.iloc[rows]
-        if not 0 < column.nunique() <= _MAX_GROUPS:
+        if not 0 < column.nunique() <= MAX_GROUPS:
             raise ValueError(
-                f"by has {column.nunique():,} values; the limit is {_MAX_GROUPS}. Cut it into groups, as with pd.qcut."
+                f"by has {column.nunique():,} values; the limit is {MAX_GROUPS}. Cut it into groups, as with pd.qcut."
+            )
+        cells = count * column.nunique() * self.model.design.n
+        if cells > MAX_GROUP_CELLS:
+            raise ValueError(
+                f"by asks for {count * column.nunique():,} estimates on {self.model.design.n:,} rows, and their "
+                f"product is limited to {MAX_GROUP_CELLS:,}. Take a few groups at a time, with NaN for the others."
             )
         levels, codes = read_levels(column, str(column.name))
         on_all_rows = np.full(self.model.design.n, np.nan)
@@ -227,8 +236,9 @@ class Analysis:
 
     def average_effects(self, alpha: float, by: Any = None, variables: Sequence[int] | None = None) -> pd.DataFrame:
         model = self.model
-        groups, name = (None, "") if by is None else self.groups(by)
         chosen = sorted(model.verdict.nonlinear) if variables is None else variables
+        count = sum(len(model.design.variables[v].labels) for v in chosen)
+        groups, name = (None, "") if by is None else self.groups(by, count)
         if self.study.instrumented and model.treatment in chosen:
             raise ValueError("The effect of an instrumented treatment is its slope; see params and first_stage.")
         effects = self.study.average_effects([v for v in chosen if model.design.names[v] != name], groups)

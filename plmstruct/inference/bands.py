@@ -165,6 +165,9 @@ class PartialEffect:
         if self.reference is not None:
             contrasts = contrasts - contrasts[int(self._origin()[0])]
         is_lost = np.abs(contrasts) @ ~effects.estimable > 0
+        if is_lost.any():
+            name = self.analysis.model.design.names[self.v]
+            warn(f"Some levels of {name!r} have no effect of their own: they are collinear, absorbed or without rows.")
         return np.where(is_lost, np.nan, contrasts @ joint.values), contrasts @ covariance_factor(joint.covariance)
 
     def _of_own_slope(self, points: Floats, alpha: float) -> Floats:

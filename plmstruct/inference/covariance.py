@@ -38,7 +38,7 @@ class Covariance:
     keywords: dict[str, Any]
     dependence: Dependence
     correction: Correction
-    is_default: bool  # whether the user named no type; a named one equals statsmodels'
+    is_default: bool  # whether the user named no type; a named one has statsmodels' formula
     df: float  # of t tests
     has_own_df: bool  # whether an estimate that rests on fewer effective units than that has only as many
     outside_df: int  # degrees of freedom spent outside the fit, on an instrumented slope
@@ -138,7 +138,8 @@ class Covariance:
             return np.concatenate([weigh(rows)[0] for weigh in weighers])
 
         noise = np.sqrt(parts[0].fit.noise_profile)
-        units = self.dependence.effective_units(lambda rows: weights(rows) * noise[rows], width)
+        per_error = 1 / np.sqrt(np.where(matrix.diagonal() > 0, matrix.diagonal(), 1))[:, None]  # against overflow
+        units = self.dependence.effective_units(lambda rows: weights(rows) * per_error * noise[rows], width)
         # Two clusters fit an estimate exactly, and their errors cancel. And where the likelihood knows the variance, a
         # smaller sandwich is chance, as in a cell with few events. Such estimates get at least the classical error.
         is_fragile = self.rests_on_two_clusters(units)

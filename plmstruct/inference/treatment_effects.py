@@ -91,7 +91,7 @@ def treatment_effects(analysis: Analysis, alpha: float, by: Any = None, scale: s
     names = None
     if by is not None:
         own = design.own_column(by) if isinstance(by, str) and not analysis.model.source.has(by) else None
-        groups, name = analysis.groups(by if own is None else own.array, design.counted)
+        groups, name = analysis.groups(by if own is None else own.array, len(labels), design.counted)
         masks = [rows for _, rows in groups]
         labels = [(level, estimand) for level, _ in groups for estimand in design.estimands]
         names = [name if own is None else by, "effect"]

@@ -42,7 +42,7 @@ class Painter:
     def label(self) -> str:
         """Of the axis of the effects."""
         source = self.model.source
-        response = source.response if source.event is None else f"{source.response} = {source.event}"
+        response = source.response_label
         likelihood = self.model.likelihood
         if self.scale == "ratio":
             return (likelihood.ratio_name(self.model.design) or "ratio of means").capitalize()

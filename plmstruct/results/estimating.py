@@ -15,6 +15,7 @@ from plmstruct.results.etable import LEVELS, TableColumn
 from plmstruct.results.layout import Summary
 from plmstruct.results.predicting import Predicting
 from plmstruct.results.summary import summarise
+from plmstruct.results.treatment_notes import contrast_of
 from plmstruct.runtime import serial_blas
 from plmstruct.terms.index import indices_among
 
@@ -97,6 +98,9 @@ class Estimating(Predicting):
         def to_list() -> list[TableColumn]:
             return [TableColumn(analysis, *(treatment_effects(analysis, level, by, scale) for level in LEVELS))]
 
+        model = analysis.model
+        if model.treatment is not None and model.design.variables[model.treatment].has_text_levels:
+            table.columns.name = contrast_of(model, model.treatment)
         object.__setattr__(table, "to_list", to_list)  # on a plain DataFrame, pandas would take it for a column
         return table
 

@@ -29,7 +29,7 @@ class TableColumn:
 
     @property
     def __maketables_depvar__(self) -> str:
-        return self.analysis.model.source.response
+        return self.analysis.model.source.response_label.removesuffix(" = True")
 
     @property
     def __maketables_fixef_string__(self) -> str:

@@ -6,6 +6,7 @@ import numpy as np
 from statsmodels.stats.outliers_influence import OLSInfluence
 
 from plmstruct.arrays import Floats
+from plmstruct.dependence.base import FITTED_EXACTLY
 from plmstruct.fitting.reml import Fit
 
 
@@ -17,7 +18,7 @@ class Influence(OLSInfluence):
         self.resid = results.wresid
         self.scale = results.scale
         self.k_vars = results.df_model + 1
-        self._leverage = fit.whole_leverage
+        self._leverage = fit.whole_leverage.clip(max=1 - FITTED_EXACTLY)
         self._likelihood = results._analysis.model.likelihood
 
     @property

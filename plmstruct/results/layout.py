@@ -56,6 +56,10 @@ def _wrap(text: str, width: int = WIDTH, indent: str = "") -> list[str]:
     return textwrap.wrap(_one_line(text), width, subsequent_indent=indent, break_on_hyphens=False)
 
 
+def _longest_word(text: str) -> int:
+    return max(map(len, _one_line(text).split(" ")))
+
+
 @dataclass(frozen=True)
 class Table:
     """``align`` has a letter for each column: ``l`` for text, which may wrap, and ``r`` for numbers.
@@ -73,16 +77,12 @@ class Table:
         """Those of the longest cells, with the widest columns of text narrowed until the table fits the page."""
         rows = [self.header, *self.rows] if self.header else self.rows
         widths = [max(len(_one_line(cell)) for cell in column) for column in zip(*rows)]
-        last = len(widths) - 1
-        for _ in range(sum(widths) + 2 * last - WIDTH):
-            # A last column of text is a list, which wraps best, so it counts double.
-            wide = {
-                j: 2 * width if j == last and width > 9 else width
-                for j, width in enumerate(widths)
-                if self.align[j] == "l" and width > _MIN_COLUMN_WIDTH
-            }
-            if wide:
-                widths[max(wide, key=wide.__getitem__)] -= 1
+        words = [max(map(_longest_word, column)) for column in zip(*rows)]
+        text = [j for j, side in enumerate(self.align) if side == "l"]
+        for _ in range(sum(widths) + 2 * (len(widths) - 1) - WIDTH):
+            # Cells wrap between words for as long as they can, and a last column of text is a list, which wraps best.
+            j = max(text, key=lambda j: (widths[j] > words[j], widths[j] > words[j] and j == len(words) - 1, widths[j]))
+            widths[j] = max(widths[j] - 1, min(widths[j], _MIN_COLUMN_WIDTH))
         return widths
 
     def as_text(self) -> list[str]:
@@ -92,7 +92,12 @@ class Table:
         template = (" " * gap).join(f"{{:{'<' if side == 'l' else '>'}{n}}}" for side, n in zip(self.align, widths))
 
         def lines_of(row: list[str]) -> list[str]:
-            return [template.format(*cells).rstrip() for cells in zip_longest(*map(_wrap, row, widths), fillvalue="")]
+            """A cell with a word that is too long for its column gets lines of its own: before the row, or after it."""
+            fits = [_longest_word(cell) <= width for cell, width in zip(row, widths)]
+            cells = [_wrap(cell, width) if fit else [] for cell, width, fit in zip(row, widths, fits)]
+            apart = [[] if fit else _wrap(cell) for cell, fit in zip(row, fits)]
+            lines = [template.format(*line).rstrip() for line in zip_longest(*cells, fillvalue="")]
+            return [*apart[0], *lines, *(line.rjust(WIDTH) for own in apart[1:] for line in own)]
 
         lines = _wrap(self.title)
         if self.header:
@@ -122,7 +127,7 @@ class Table:
         widths = self._widths()
 
         def cell(text: str, width: int) -> str:
-            lines = r"\\".join(map(_latex, _wrap(text, width)))
+            lines = r"\\".join(map(_latex, _wrap(text, max(width, _longest_word(text)))))
             return rf"\shortstack[l]{{{lines}}}" if len(_one_line(text)) > width else lines
 
         def line_of(row: list[str]) -> str:

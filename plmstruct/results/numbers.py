@@ -22,7 +22,7 @@ def in_one_format(values: Floats, errors: Floats) -> list[list[str]]:
 
 def ratio_texts(ratios: Floats) -> list[str]:
     """A ratio and its limits, with four digits, or as many as tell the limits apart."""
-    with np.errstate(divide="ignore", invalid="ignore"):
+    with np.errstate(all="ignore"):
         digits = np.nan_to_num(2 - np.log10(np.ptp(ratios) / ratios[0]), nan=0).clip(4, 8)
     return ["-" if np.isnan(x) else f"{x:#.{int(digits)}g}".removesuffix(".") for x in ratios]
 

@@ -52,7 +52,13 @@ def _partialled_out(analysis: Analysis, joint: Joint) -> WLS:
 
 
 class _Residuals(pd.Series):
-    """statsmodels' sandwich functions take ``residuals[:, None]``, which a plain Series refuses."""
+    """statsmodels' sandwich functions take ``(resid**2)[:, None]``, which a plain Series refuses.
+
+    They also ignore weights. So ``factors`` then turns the squared residuals into those of the weighted regression.
+    """
+
+    _metadata = ["_name", "factors"]  # noqa: RUF012
+    factors: Any = 1.0
 
     @property
     def _constructor(self) -> type:
@@ -60,7 +66,7 @@ class _Residuals(pd.Series):
 
     def __getitem__(self, key: Any) -> Any:
         is_column = isinstance(key, tuple) and key[-1:] == (None,)
-        return self.to_numpy()[key] if is_column else super().__getitem__(key)
+        return (self.to_numpy() * self.factors)[key] if is_column else super().__getitem__(key)
 
 
 def _of_whole_model(name: str) -> Any:
@@ -143,9 +149,9 @@ class PLMResults(Estimating, OLSResults):
 
     @property
     def resid(self) -> pd.Series:
-        # The sandwich functions that read these ignore weights, so a weighted fit leaves them to fail.
-        series = _Residuals if isinstance(self.model, OLS) else pd.Series
-        return series(self._goodness.y - self.fittedvalues)
+        residuals = _Residuals(self._goodness.y - self.fittedvalues)
+        residuals.factors = (self.wresid.to_numpy() ** 2 + TINY) / (residuals.to_numpy() ** 2 + TINY)
+        return residuals
 
     @property
     def wresid(self) -> pd.Series:
@@ -169,6 +175,11 @@ class PLMResults(Estimating, OLSResults):
     @property
     def eigenvals(self) -> Floats:
         return super().eigenvals if self._joint.labels else np.array([np.nan])
+
+    @property
+    def condition_number(self) -> float:
+        """In a form that does not overflow where the columns' units differ greatly."""
+        return float(np.sqrt(self.eigenvals[0]) / np.sqrt(abs(self.eigenvals[-1]) + TINY**2))
 
     @property
     def fvalue(self) -> float:
@@ -223,6 +234,11 @@ class PLMResults(Estimating, OLSResults):
         from plmstruct.results.influence import Influence
 
         return Influence(self, self._analysis.model.fit)
+
+    def el_test(self, *arguments: Any, **keywords: Any) -> Any:
+        raise NotImplementedError("Empirical likelihood needs the whole design; use res.to_statsmodels().")
+
+    conf_int_el = el_test
 
     @property
     def effects(self) -> "PLMResults":

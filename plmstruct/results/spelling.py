@@ -8,7 +8,7 @@ import ast
 import keyword
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import Any
@@ -18,8 +18,9 @@ import pandas as pd
 import patsy
 
 from plmstruct.arrays import Floats
-from plmstruct.data.columns import Variable, encode, read_labels, read_response
+from plmstruct.data.columns import Variable, encode, read_labels
 from plmstruct.data.design import Design, Source
+from plmstruct.data.expressions import Expression, with_quoted_names
 
 _NAMESPACE = patsy.EvalEnvironment([{"np": np, "pd": pd}])  # what a formula may use beside patsy's own functions
 _TOLERANCE = 1e-8  # of a column's range, within which code must give the fit's own values
@@ -53,31 +54,53 @@ def dummies(code: str, labels: Sequence) -> str:
 
 
 class _ForPatsy(ast.NodeTransformer):
-    """Writes ``log(x)`` as ``np.log(x)``, and ``C(x, ...)`` and ``I(x)`` as ``x``."""
+    """Writes ``log(x)`` as ``np.log(x)``, ``C(x, ...)`` and ``I(x)`` as ``x``, and each column by its own code."""
+
+    def __init__(self, codes: Mapping[str, str]) -> None:
+        self._codes = codes
+
+    def visit_Name(self, node: ast.Name) -> ast.AST:
+        return ast.parse(self._codes.get(node.id, node.id), mode="eval").body
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
+        function = node.func
         self.generic_visit(node)
-        name = getattr(node.func, "id", "")
-        if name in ("C", "I") and node.args:
+        if not isinstance(function, ast.Name):
+            return node
+        if function.id in ("C", "I") and node.args:
             return node.args[0]
-        if isinstance(vars(np).get(name), np.ufunc):
-            node.func = ast.Attribute(ast.Name("np"), name)
+        is_numpys = isinstance(vars(np).get(function.id), np.ufunc)
+        node.func = ast.Attribute(ast.Name("np"), function.id) if is_numpys else function
         return node
 
 
-def _translated(text: str) -> str:
-    """An expression of the user's own formula, which is code already, from formulaic's dialect to patsy's."""
-    without_backticks = re.sub("`([^`]+)`", lambda name: quoted(name[1]), text)
-    tree = _ForPatsy().visit(ast.parse(without_backticks, mode="eval"))
-    code = ast.unparse(tree)
-    return code if isinstance(tree.body, ast.Name | ast.Call) else f"({code})"
+def _as_read(code: str, column: pd.Series, is_number: bool, in_expression: bool = False) -> str:
+    """The code of a column of the user's table, cleaned as the fit cleaned it.
+
+    patsy takes no text for numbers and no ``pd.NA``. In an expression, a narrow number would overflow or be rounded.
+    """
+    dtype = column.dtype
+    is_nullable = getattr(dtype, "na_value", None) is pd.NA
+    if isinstance(dtype, pd.PeriodDtype):
+        return f"{code}.astype('M8[ns]')" if is_number else code
+    if dtype.kind in "mM":
+        return code
+    if is_number and dtype.kind == "O":
+        return f"pd.to_numeric({code}, errors='coerce').astype(float)"
+    if is_number:
+        return f"{code}.astype(float)" if is_nullable or (in_expression and dtype not in (float, int)) else code
+    if in_expression:
+        return code
+    if any(isinstance(label, str) and label != label.strip() for label in column.unique()):
+        code += ".str.strip()"
+    return f"{code}.astype('category')" if is_nullable else code
 
 
 def _in_days(code: str, variable: Variable) -> str:
     """Dates and durations as the numbers that the fit reads them as. Other code is left as it is."""
     if variable.is_date:
         return f"(({code}.to_numpy('M8[us]') - np.datetime64('1970')) / np.timedelta64(1, 'D'))"
-    if "days" in variable.reading:
+    if variable.kind == "durations":
         return f"({code}.to_numpy('m8[us]') / np.timedelta64(1, 'D'))"
     return code
 
@@ -88,7 +111,7 @@ def _without_empty_levels(column: pd.Series) -> Any:
 
 
 class Spelling:
-    """``table`` holds the rows used. ``precomputed`` names the expressions that had to become columns of it."""
+    """``table`` holds the rows used, as the user gave them. ``precomputed`` names what had to become new columns."""
 
     def __init__(self, design: Design, source: Source) -> None:
         self.design = design
@@ -96,10 +119,10 @@ class Spelling:
         self.expansion: Any = source.expand  # the Expansion of a fit from a formula, and otherwise None
         self.precomputed: list[str] = []
         self._codes: dict[int, str] = {}
-        self._given = {} if source.table is None else dict(source.table[source.kept].items())
+        self._given = dict(source.recoded[source.kept].items())
         columns = {name: _without_empty_levels(column) for name, column in self._given.items()}
         for variable, values in zip(design.variables, design.values):
-            if not self._is_expression(variable.name):
+            if self.expansion is None and variable.name not in columns:
                 columns[variable.name] = variable.decode(values)
         self.table = pd.DataFrame(columns, source.index[source.kept])
 
@@ -153,7 +176,8 @@ class Spelling:
         """Whether the code gives these values. Each half of the rows is read alone, as new rows would be."""
         found = np.empty(len(values))
         for half in (slice(0, None, 2), slice(1, None, 2)):
-            found[half] = encode(pd.Series(self.evaluate(code, half)), Variable(variable.name, levels=variable.levels))
+            own = pd.Series(self.evaluate(code, half))
+            found[half] = own if variable.levels is None else pd.Index(variable.levels, object).get_indexer(own)
         return bool(np.abs(found - values).max() <= _TOLERANCE * np.ptp(values))
 
     def _position(self, name: str) -> int:
@@ -161,11 +185,27 @@ class Spelling:
         texts = self.expansion.expression_of
         return [other for other in texts if texts[other] == texts[name]].index(name)
 
+    def _translated(self, text: str) -> str:
+        """An expression of the user's own formula, which is code already, from formulaic's dialect to patsy's."""
+        expression = Expression(text, False, self.table.columns, {})
+        codes = {}
+        for python_name, name in expression.column_of.items():
+            column = self.table[name]
+            is_number = isinstance(expression.as_input(column, name), np.ndarray)
+            codes[python_name] = _as_read(quoted(name), column, is_number, in_expression=not text.startswith("C("))
+        tree = _ForPatsy(codes).visit(ast.parse(with_quoted_names(text, expression.python_name), mode="eval"))
+        code = ast.unparse(tree)
+        return code if isinstance(tree.body, ast.Name | ast.Call) else f"({code})"
+
     def _translation(self, variable: Variable, values: Floats) -> str:
         text = self.expansion.expression_of.get(variable.name, variable.name)
         if text == variable.name:
-            return _in_days(_translated(text), variable)
-        return f"np.asarray({_translated(text)})[:, {self._position(variable.name)}]"
+            return _in_days(self._translated(text), variable)
+        return f"np.asarray({self._translated(text)})[:, {self._position(variable.name)}]"
+
+    def _plain(self, variable: Variable, values: Floats) -> str:
+        column = self.table[variable.name]
+        return _in_days(_as_read(quoted(variable.name), column, variable.levels is None), variable)
 
     def _polynomial(self, variable: Variable, values: Floats) -> str:
         """For ``poly``, which patsy lacks, and for ``center`` or ``scale`` that saw rows which were dropped."""
@@ -175,14 +215,16 @@ class Spelling:
         return f"np.polyval({coefficients.tolist()}, {quoted(name)} - {x.mean()})"
 
     def _code_of(self, variable: Variable, values: Floats) -> str:
-        if self._is_expression(variable.name):
-            for spell in (self._translation, self._polynomial):
+        """The first spelling that gives these values on the user's table; or else a column of its own."""
+        name = variable.name
+        if self.expansion or name in self.table:
+            for spell in (self._translation, self._polynomial) if self._is_expression(name) else (self._plain,):
                 with suppress(Exception):  # the expression is the user's, and may call what patsy does not have
                     code = spell(variable, values)
                     if self._gives(code, variable, values):
                         return code
-            self.precomputed.append(variable.name)
-        return _in_days(self.column(variable.name, variable.decode(values)), variable)
+            self.precomputed.append(name)
+        return _in_days(self.column(name, variable.decode(values)), variable)
 
     @cached_property
     def _pieces(self) -> dict[str, str]:
@@ -219,12 +261,12 @@ class Spelling:
         if self.design.trials is not None:
             return self.column("share", y)
         if event is None or self.design.follow_up:
-            return self._code_of(Variable(name), y)
+            return self._code_of(Variable(name), y) if self.expansion else self.column(name, y)
         if self._is_expression(name):
             return f"(1 * {self._code_of(Variable(name), y)})"
         if self.expansion:
-            labels = self.table[name]
-            return dummies(quoted(name), labels[read_response(labels, name)[0] == 1].tolist()[:1])
+            code = _as_read(quoted(name), self.table[name], is_number=False)
+            return dummies(code, self.evaluate(code)[y == 1].tolist()[:1])
         if event == "True":
             return f"(1 * {self.column(name, y == 1)})"
         return dummies(self.column(name, np.where(y == 1, event, f"not {event}")) + ".astype(str)", [event])

@@ -130,7 +130,7 @@ def _facts(analysis: Analysis) -> Table:
     ]
     stuck_groups, stuck_rows = source.zero_groups
     if source.event is not None:
-        facts.append(("Event:", source.event if design.follow_up else f"{source.response} = {source.event}"))
+        facts.append(("Event:", source.event if design.follow_up else source.response_label))
     if design.trials is not None:
         facts.append(("No. Trials:", f"{design.trials.sum():,.0f}"))
     if "weights" in source.given:

@@ -17,6 +17,7 @@ from plmstruct.results.rank import Factor, Product
 from plmstruct.results.spelling import Spelling, dummies
 
 _FEW_LEVELS = 12
+_SPREAD_KNOTS = 1e-8  # of the way to even spacing, so that values of many magnitudes leave no two knots tied
 
 
 def _rounded(x: Floats | float, scale: float) -> Any:
@@ -169,6 +170,7 @@ class FormulaWriter:
         count = min(inner_knots + 2, len(values))
         shares = np.linspace(0, 1, count)
         knots = np.interp(ranks[0] + shares * np.ptp(ranks), ranks, values)
+        knots += _SPREAD_KNOTS * (np.linspace(knots[0], knots[-1], count) - knots)
         low, *inner, high = _rounded(knots, np.diff(knots).min())
         return self._numeric(
             f"cr(np.array({code}, float), knots={inner}, lower_bound={low}, upper_bound={high})[:, {columns}]"
