@@ -253,7 +253,7 @@ def test_overlap_shows_each_arm_and_the_rows_outside(rng):
     X["d"] = rng.random(N) < expit(3 * X.a - 2)
     axes = (res := plmstruct.fit(X, X.a + X.d + rng.standard_normal(N), treatment="d")).plot_overlap().axes[0]
     treated, treated_inside, others, others_inside = (patch.get_data().values.sum() for patch in axes.patches)
-    inside = res._analysis.study.arms.overlapping
+    inside = res._analysis.study.comparison.overlapping
     np.testing.assert_allclose([treated, others], [1, -1])
     np.testing.assert_allclose([treated_inside, -others_inside], [inside[X.d].mean(), inside[~X.d].mean()])
     assert_labels_apart(axes.figure)

@@ -16,7 +16,8 @@ def nested_cells(points: Floats) -> Iterator[tuple[Floats, Floats]]:
 
     A cell is cut across its longest side. So where the points are clumped, the cells are small.
     """
-    points = np.unique(points, axis=1)
+    points = points[:, np.lexsort(points[::-1])]
+    points = points[:, np.diff(points, prepend=np.nan).any(axis=0)]
     rows = np.arange(points.shape[1])
     count = 1
     widths = np.zeros((len(points), 1))

@@ -216,7 +216,7 @@ class Fit:
         return self.refit(self.blocks, 0, components) if components else self
 
 
-def _inverse_factor(gram: Floats, deviations: Floats, jitter: float = 1e-16) -> Floats:
+def inverse_factor(gram: Floats, deviations: Floats, jitter: float = 1e-16) -> Floats:
     """L^-1, where L L' = I + S gram S, and S holds the prior standard deviations."""
     scaled = gram * deviations
     scaled *= deviations[:, None]
@@ -224,7 +224,7 @@ def _inverse_factor(gram: Floats, deviations: Floats, jitter: float = 1e-16) -> 
     diagonal += 1 + jitter * np.abs(diagonal).max()  # rounding may leave the Gram matrix just short of definite
     factor, failed = lapack.dpotrf(scaled.T, lower=True, overwrite_a=True)
     if failed:
-        return _inverse_factor(gram, deviations, 100 * jitter)
+        return inverse_factor(gram, deviations, 100 * jitter)
     return lapack.dtrtri(factor, lower=True, overwrite_c=True)[0]
 
 
@@ -255,7 +255,7 @@ class _Penalised:
             parts = components.repeat(sizes, axis=1) * priors
             variances = parts.sum(axis=0)
             deviations = np.sqrt(variances)
-            inverse = _inverse_factor(self.gram, deviations)
+            inverse = inverse_factor(self.gram, deviations)
             edf = (1 - sums_of_squares(inverse.T)).clip(0)
             term_edf = np.add.reduceat(edf, firsts)
             if step == steps or np.abs(term_edf - last_edf).max() * steps < 1:  # at this pace, no edf would move by one

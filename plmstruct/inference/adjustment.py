@@ -10,15 +10,16 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
-from scipy import linalg
 
 from plmstruct.arrays import Floats, Ints
 from plmstruct.basis.functions import Basis, as_array
-from plmstruct.fitting.reml import Fit
+from plmstruct.fitting.reml import Fit, inverse_factor
 from plmstruct.inference.model import Model
 from plmstruct.inference.standing import Variances
 from plmstruct.terms.base import Band, Block, Term
 from plmstruct.terms.multiplicity import Candidates
+
+_LOOSE = 1e8  # a prior standard deviation that leaves a column free
 
 
 @dataclass(frozen=True)
@@ -89,7 +90,11 @@ class Adjustment:
         if straight:
             positions = np.append(self.model.curvature(v, self.base), positions)
         identified = positions[self.fit.root[positions, positions] > 0]
-        return linalg.qr(self.fit.root[:, identified], mode="economic", overwrite_a=True, check_finite=False)[0]
+        # By Cholesky, which is several times quicker than QR, and no less exact than the root itself.
+        spanning = self.fit.root[:, identified]
+        gram = spanning.T @ spanning
+        deviations = _LOOSE / np.sqrt(gram.diagonal())
+        return spanning @ (inverse_factor(gram, deviations) * deviations).T if len(gram) else spanning
 
     def solve(self, right: Floats, left_out: list[tuple[Ints, Floats]]) -> Floats:
         """``right`` times the inverse. Each item of ``left_out`` names some of its rows, and their Q."""

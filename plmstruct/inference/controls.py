@@ -92,6 +92,8 @@ class _Round:
         for weights, blocks in ranked.items():
             allowed = (block for block in blocks if weights.barred.isdisjoint(block.term.variables))
             shortlists[weights] = shortlist(filter(self._is_new, allowed), _TESTED_COLUMNS)
+        if not any(shortlists.values()):
+            return {}
         rest = Remainder.of(self.fit, itertools.chain(*shortlists.values()))
         return {own.slope: self._select(own, blocks, rest) for own, blocks in shortlists.items() if blocks}
 
@@ -125,10 +127,11 @@ class _Round:
         sources = selector.candidates.variables
         barred = [own.barred for own in self.weights]
         proposals = scan_surfaces(self.fit.sample, sources, self._responses, barred, self.taken)
-        for proposal in sorted(proposals, key=lambda proposal: round(proposal.log_p, TIED)):
-            own = self.weights[proposal.residual]
-            selected = replace(self, selector=selector)._select_among({own: selector.rank([proposal])})
-            if selected.get(own.slope):
+        proposals.sort(key=lambda proposal: round(proposal.log_p, TIED))
+        for block in dict.fromkeys(proposal.block for proposal in proposals):
+            ranked = {self.weights[own.residual]: selector.rank([own]) for own in proposals if own.block is block}
+            selected = replace(self, selector=selector)._select_among(ranked)
+            if any(selected.values()):
                 return selected
         return {}
 
