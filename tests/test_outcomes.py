@@ -54,7 +54,8 @@ def test_five_doses_match_two_column_counts(family):
     np.testing.assert_allclose([ours.params, ours.bse], [theirs.params[1:], theirs.bse[1:]], rtol=1e-6)
     assert ours.llf == pytest.approx(theirs.llf)
     np.testing.assert_allclose(res.to_statsmodels().params, theirs.params, rtol=1e-6)
-    assert res.plm.cov_type == "HC3"
+    np.testing.assert_allclose(smf.glm(res.formula, d, family=theirs.family).fit().params, theirs.params, rtol=1e-6)
+    assert res.plm.cov_type == "quasi"
     free = plmstruct.fit(d[["dose"]], d.dead, family=family, trials=d.tested)
     assert free.params["dose"] == pytest.approx(theirs.params["dose"], rel=0.03)
     assert "No. Trials: 243" in text(free)
@@ -124,6 +125,32 @@ def test_separation_is_found_and_spares_the_other_slopes(family, outcome, form):
 def test_complete_separation_names_the_column(family):
     with pytest.raises(ValueError, match="Complete separation: x"):
         plmstruct.fit_formula("ill ~ x + z", table().assign(ill=lambda d: d.x > 0), family=family)
+
+
+def test_nothing_of_a_separated_column_gets_an_interval():
+    d = table().assign(v=lambda d: 1 * ((d.ill == 0) & (d.chance < 0.2)))
+    with pytest.warns(plmstruct.PLMWarning, match="separation"):
+        res = plmstruct.fit_formula("ill ~ x + v", d, family="logit")
+    with pytest.raises(ValueError, match="no estimate"):
+        res.partial_effect("v", scale="ratio")
+    with pytest.warns(plmstruct.PLMWarning, match="separated"):
+        assert res.average_effects(variables="v").isna().all(axis=None)
+    with pytest.warns(plmstruct.PLMWarning, match="predicted perfectly"):
+        assert (res.get_prediction().summary_frame().mean_se.isna() == d.v).all()
+
+
+def test_a_short_table_has_quasi_errors_and_never_less_than_the_models():
+    def both(successes):
+        d = pd.DataFrame({"x": range(5), "k": successes, "n": 20})
+        res = plmstruct.fit_formula("k ~ x", d, family="logit", trials="n")
+        return res, smf.glm("k + I(n - k) ~ x", d, family=sm.families.Binomial()).fit()
+
+    ours, theirs = both([2, 5, 10, 15, 18])  # exactly on the line
+    assert ours.bse.x == pytest.approx(theirs.bse.x)
+    with pytest.warns(plmstruct.PLMWarning, match="may be a curve"):
+        ours, theirs = both([2, 18, 19, 10, 1])
+    assert ours.bse.x == pytest.approx(theirs.bse.x * np.sqrt(theirs.pearson_chi2 / 3))
+    assert ours.params.x == pytest.approx(theirs.params.x, rel=0.05)
 
 
 def test_an_empty_reference_level_is_the_one_blamed():

@@ -7,7 +7,9 @@ from typing import Any
 _ABSENT = r"no|n|false|none|never|absent|negative|controls?|placebo|sham|comparison|reference|usual care|standard care"
 _PRESENT = r"yes|y|true|present|positive|cases?|treat|treated|treatment|intervention|exposed|experimental|active"
 _NEGATION = r"(un|non|not|no|in|never|without) ?"
-CENSORED = r"censored|alive|living|survived|lost"  # a baseline only beside a duration
+# Beside a duration, more is known.
+_CENSORED = r"censored|alive|living|survived|lost|.* free"
+_ENDED = r"uncensored|dead|died|death|deceased|event|failed|failure|relapsed?|recurrence|progressed|progression"
 
 
 def _words(label: Any) -> str:
@@ -15,14 +17,19 @@ def _words(label: Any) -> str:
     return " ".join(re.findall(r"[^\W\d_]+", str(label).lower()))
 
 
-def baseline_of(labels: Sequence[Any], further: str = "") -> int | None:
+def baseline_of(labels: Sequence[Any], is_event: bool = False) -> int | None:
     """Its position, if just one label negates another, or means absence, or stands beside one that means presence."""
     words = list(map(_words, labels))
-    absent = f"({_ABSENT}|{further or _ABSENT})( group| arm)?"
+
+    def matching(pattern: str) -> list[bool]:
+        return [bool(re.fullmatch(f"({pattern})( group| arm)?", own)) for own in words]
+
+    of_events = [matching(_CENSORED), [not is_ended for is_ended in matching(_ENDED)]] if is_event else []
     ways = (
+        *of_events,
         [any(other and re.fullmatch(_NEGATION + re.escape(other), own) for other in words) for own in words],
-        [bool(re.fullmatch(absent, own)) for own in words],
-        [bool(re.match(r"(no|not|non|never|without) ", own)) for own in words],
-        [not re.fullmatch(f"({_PRESENT})( group| arm)?", own) for own in words],
+        matching(_ABSENT),
+        matching("(no|not|non|never|without) .*"),
+        [not is_present for is_present in matching(_PRESENT)],
     )
     return next((marks.index(True) for marks in ways if sum(marks) == 1), None)

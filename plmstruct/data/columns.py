@@ -266,7 +266,7 @@ def read_numbers(column: pd.Series, name: str) -> Floats:
     return codes + all(levels)  # if False does not occur, the code 0 means True
 
 
-def read_response(column: pd.Series, name: str, further_baselines: str = "") -> tuple[Floats, str | None]:
+def read_response(column: pd.Series, name: str, is_event: bool = False) -> tuple[Floats, str | None]:
     """The values and, for booleans or two labels, which become 0 and 1, the label that is coded 1."""
     quantity = read_quantity(column, name)
     if quantity:
@@ -276,7 +276,12 @@ def read_response(column: pd.Series, name: str, further_baselines: str = "") -> 
         return codes, None
     spellings = [str(level).casefold() for level in levels]
     if len(set(spellings)) == len(levels) == 2:
-        baseline = baselines.baseline_of(levels, further_baselines)
+        baseline = baselines.baseline_of(levels, is_event)
+        if baseline is None and is_event:
+            raise ValueError(
+                f"event has the labels {levels[0]!r} and {levels[1]!r}. Say which is the event, as in "
+                f"event=(status == {levels[0]!r})."
+            )
         if baseline is None:
             baseline = 0 if isinstance(column.dtype, pd.CategoricalDtype) or spellings[0] < spellings[1] else 1
         return np.abs(codes - baseline), str(levels[1 - baseline])
@@ -288,7 +293,7 @@ def read_response(column: pd.Series, name: str, further_baselines: str = "") -> 
 
 def read_event(column: pd.Series) -> tuple[Floats, str | None]:
     """Likewise. Unlike a response, it may be true in every row."""
-    values, label = read_response(column, "event", baselines.CENSORED)
+    values, label = read_response(column, "event", is_event=True)
     return (values, label) if label else (read_numbers(column, "event"), None)
 
 

@@ -55,7 +55,7 @@ def _check_values(y: Floats, likelihood: Likelihood, label: str) -> None:
         raise ValueError(
             f"{label} holds {value:.15g}, but family={likelihood.name!r} needs values {likelihood.allowed_values}."
         )
-    if y.min() == y.max():
+    if y.min() == y.max() and "event" not in likelihood.row_options:
         raise TooLittleInformation(f"{label} is constant: there is nothing to explain.")
 
 
@@ -129,7 +129,7 @@ def _check_group_sizes(absorb: Sequence[Floats], trials: float, likelihood: Like
             f"absorb has groups of {mean:.3g} rows on average, and family={likelihood.name!r} needs "
             f"{likelihood.min_group_rows}: with short groups its slopes are biased (the incidental parameters "
             "problem). Use family='gaussian' for a linear probability model, or pass the labels as groups= to cluster "
-            "without absorbing."
+            "without absorbing. For matched sets, a conditional logit is family='cox' with a constant y and event=."
         )
 
 

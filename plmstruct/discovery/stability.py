@@ -25,7 +25,7 @@ def _on_half(design: Design, units: Ints, options: Options, draw: int) -> tuple[
     rng = np.random.default_rng([options.seed, draw])
     drawn = rng.permutation(shuffled(design, units))[: units.max() // 2 + 1]
     half = design.take(np.flatnonzero(np.isin(units, drawn)))
-    if half.n < limits.MIN_ROWS or np.ptp(half.y) == 0 or len(drawn) == 1:
+    if half.n < limits.MIN_ROWS or not (half.follow_up or np.ptp(half.y)) or len(drawn) == 1:
         return None
     try:
         with progress_bar(False, ""):

@@ -78,10 +78,10 @@ class Sample:
         """The deviance itself, not its quadratic approximation, and with no penalty."""
         return float(fit.residual @ fit.residual)
 
-    def bias_residual(self, fit: "Fit", edf: float) -> Floats | None:
+    def bias_residual(self, fit: "Fit", scale: float, edf: float) -> Floats | None:
         """What, added to the residual, takes the bias of order 1 / n out of an estimate. Least squares has none.
 
-        ``edf`` is that of the fit with the estimate's controls.
+        ``scale`` is the error's variance, and ``edf`` is that of the fit with the estimate's controls.
         """
         return None
 

@@ -245,6 +245,6 @@ class Analysis:
         names = [name, "variable"] if groups else None
         table = self.partial_table(self.joint([effects.estimates]), effects.estimable, names, alpha)
         for label in table.index[~effects.estimable]:
-            warn(f"{label} has no average effect: it is collinear or absorbed, or no row is left to average over.")
+            warn(f"{label} has no average effect: it is collinear, absorbed or separated, or has no rows.")
         # The rows run by variable and then by group; the table puts the group first.
         return table.iloc[np.argsort(np.arange(len(table)) % len(groups), kind="stable")] if groups else table

@@ -22,6 +22,7 @@ from plmstruct.inference.curves import Heights, Profile
 from plmstruct.inference.model import Model
 from plmstruct.inference.prediction import HELD
 from plmstruct.inference.targets import Targets, estimate, is_estimable, within_groups
+from plmstruct.likelihoods.glm import DIVERGING
 
 _GRID_POINTS = 100
 _DRAWS = 5_000
@@ -89,10 +90,13 @@ def prediction_errors(analysis: Analysis, values: Floats) -> Floats:
         at[v] = model.basis.margins[v].held(at[v])
 
     def variances(rows: slice) -> Floats:
-        return sums_of_squares((model.basis.evaluate(at, columns, rows).T - centre) @ factor)
+        own = model.basis.evaluate(at, columns, rows).T - centre
+        return np.where(np.abs(own @ model.divergence) > DIVERGING, np.nan, sums_of_squares(own @ factor))
 
     errors = np.full(values.shape[1], np.nan)
     errors[is_complete] = np.sqrt(by_rows((), at.shape[1], count, variances) + of_mean)
+    if np.isnan(errors[is_complete]).any():
+        warn("Some of these rows are predicted perfectly (separation), so they have no standard error or interval.")
     return errors
 
 
@@ -167,7 +171,7 @@ class PartialEffect:
         is_lost = np.abs(contrasts) @ ~effects.estimable > 0
         if is_lost.any():
             name = self.analysis.model.design.names[self.v]
-            warn(f"Some levels of {name!r} have no effect of their own: they are collinear, absorbed or without rows.")
+            warn(f"Some levels of {name!r} have no effect of their own: see the attribute unidentified.")
         return np.where(is_lost, np.nan, contrasts @ joint.values), contrasts @ covariance_factor(joint.covariance)
 
     def _of_own_slope(self, points: Floats, alpha: float) -> Floats:
@@ -189,7 +193,8 @@ class PartialEffect:
         model = analysis.model
         variable = model.design.variables[self.v]
         has_own_slope = analysis.study.has_own_slope and self.v == model.treatment
-        if not has_own_slope and not len(model.own_columns(self.v)):
+        is_separated = not variable.levels and any(slope.variable == self.v for slope in model.separated)
+        if is_separated or not (has_own_slope or len(model.own_columns(self.v))):
             raise ValueError(f"{variable.name!r} has no estimate; see the attribute unidentified.")
         if variable.levels and (grid is not None or self.derivative):
             raise ValueError(f"grid and derivative do not apply to the factor {variable.name!r}.")

@@ -16,6 +16,7 @@ from plmstruct.inference.model import Model
 
 _FOR_INDEPENDENT_ROWS = {
     "nonrobust": Correction.CLASSICAL,
+    "quasi": Correction.QUASI,
     "HC0": Correction.NONE,
     "HC1": Correction.DEGREES_OF_FREEDOM,
     "HC2": Correction.LEVERAGE,
@@ -32,9 +33,9 @@ def _default_type(model: Model, keywords: Mapping[str, Any]) -> str:
     if "groups" in keywords:
         return "cluster"
     cov_type = model.fit.dependence.cov_type
-    # A table of trials may have very few rows, and HC0 is then far too small.
-    is_ordinary = cov_type == "HC3" and model.is_plain and model.design.trials is None
-    return model.likelihood.plain_cov_type if is_ordinary else cov_type
+    if cov_type == "HC3" and model.is_short_table:
+        return "quasi"
+    return model.likelihood.plain_cov_type if cov_type == "HC3" and model.is_plain else cov_type
 
 
 def _correction(name: str, keywords: dict[str, Any], is_default: bool) -> Correction:
@@ -122,7 +123,8 @@ def covariance_of(model: Model, cov_type: str | None, cov_kwds: Mapping[str, Any
         correction=correction,
         is_default=is_default,
         df=df,
-        has_own_df=is_default and not model.is_plain,
+        has_own_df=is_default and not model.is_plain and name != "quasi",
         outside_df=outside_df,
         likelihood=model.likelihood,
+        least_scale=model.model_scale if name == "quasi" or (is_default and name == "HC3") else None,
     )

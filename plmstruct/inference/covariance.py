@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from plmstruct.arrays import Floats, Mask, Rows
+from plmstruct.arrays import TINY, Floats, Mask, Rows
 from plmstruct.dependence.base import FITTED_EXACTLY, ByRows, Dependence, Independent
 from plmstruct.fitting.reml import Fit
 from plmstruct.inference.targets import Estimates
@@ -25,6 +25,7 @@ class Correction(enum.Enum):
     """What stands in for the error of a row with the residual e and the leverage h."""
 
     CLASSICAL = "the same s for every row"
+    QUASI = "the same s for every row, from Pearson's statistic"
     NONE = "e"
     DEGREES_OF_FREEDOM = "e sqrt(n / df)"
     CLUSTER_DEGREES_OF_FREEDOM = "e sqrt((n - 1) / df)"
@@ -43,6 +44,7 @@ class Covariance:
     has_own_df: bool  # whether an estimate that rests on fewer effective units than that has only as many
     outside_df: int  # degrees of freedom spent outside the fit, on an instrumented slope
     likelihood: Likelihood
+    least_scale: float | None  # the likelihood's own variance, if no estimate may get less than that implies
     _errors: dict[int, tuple[Floats, Floats]] = field(default_factory=dict, repr=False)  # by the residual's id
 
     def __getstate__(self) -> dict[str, Any]:
@@ -53,6 +55,10 @@ class Covariance:
         name = self.cov_type + (" jackknife" if self.keywords.get("jackknife") else "")
         return f"{name} ({self.dependence.description})" if self.dependence.description else name
 
+    @property
+    def is_classical(self) -> bool:
+        return self.correction in (Correction.CLASSICAL, Correction.QUASI)
+
     def _corrected(self, fit: Fit, residual: Floats) -> Floats:
         n = len(residual)
         df = max(fit.df - self.outside_df, 1)
@@ -62,6 +68,8 @@ class Covariance:
         match self.correction:
             case Correction.CLASSICAL:
                 return np.full(n, typical)
+            case Correction.QUASI:
+                return np.full(n, np.sqrt(residual @ residual / df))
             case Correction.NONE:
                 errors = residual
             case Correction.DEGREES_OF_FREEDOM:
@@ -106,12 +114,12 @@ class Covariance:
 
             return influence
 
-        return [piece(1, 0), piece(0, 1)] if self.correction is Correction.CLASSICAL else [piece(1, 1)]
+        return [piece(1, 0), piece(0, 1)] if self.is_classical else [piece(1, 1)]
 
     def _by_columns(self, part: Estimates) -> Floats | None:
         """L X' diag(e^2) X L', if X'X is all that it takes or there are nearly as many estimates as columns."""
         sample = part.fit.sample
-        if part.has_plain_weights and self.correction is Correction.CLASSICAL:
+        if part.has_plain_weights and self.is_classical:
             return self.errors_of(part)[0] ** 2 * part.loadings @ sample.gram(part.columns)[1:, 1:] @ part.loadings.T
         is_many = len(part.labels) > max(len(part.columns) / 3, _MANY_ESTIMATES)
         if not (is_many and part.has_plain_weights and self.cov_type.startswith("HC") and not sample.absorber):
@@ -142,13 +150,13 @@ class Covariance:
         units = self.dependence.effective_units(lambda rows: weights(rows) * per_error * noise[rows], width)
         # Two clusters fit an estimate exactly, and their errors cancel. And where the likelihood knows the variance, a
         # smaller sandwich is chance, as in a cell with few events. Such estimates get at least the classical error.
-        is_fragile = self.rests_on_two_clusters(units)
-        is_fragile |= self.has_own_df and self.cov_type == "HC3" and sample.known_scale is not None
-        if self.is_default and is_fragile.any():
+        is_fragile = (self.rests_on_two_clusters(units) & self.is_default) | (self.least_scale is not None)
+        if is_fragile.any():
             residual = parts[0].residual
-            scale = sample.known_scale or residual @ residual / parts[0].fit.df
-            classical = scale * Independent(sample.n).variances(weights, width)
-            matrix += np.diag((classical - matrix.diagonal()).clip(0) * is_fragile)
+            scale = self.least_scale or residual @ residual / parts[0].fit.df
+            classical = scale * Independent(sample.n).covariance(weights, width)
+            shortfalls = (1 - matrix.diagonal() / (classical.diagonal() + TINY**2)).clip(0) * is_fragile
+            matrix += classical * np.sqrt(np.outer(shortfalls, shortfalls))
         return matrix, units
 
     def rests_on_two_clusters(self, effective_units: Floats) -> Mask:

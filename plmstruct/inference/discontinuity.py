@@ -29,19 +29,36 @@ class Threshold(NamedTuple):
     sign: int  # 1 if the marked rows are those above
 
 
+def _above(x: Floats, marked: Mask) -> Mask | None:
+    """The rows above the threshold in x that decides which are marked, if there is one."""
+    above = marked if marked[x.argmax()] else ~marked
+    is_split = x[~above].max() < x[above].min()
+    return above if is_split and min(len(np.unique(x[side])) for side in (above, ~above)) >= _MIN_VALUES else None
+
+
 def threshold_of(model: Model, marked: Mask) -> Threshold | None:
-    """The covariate that alone decides which rows are marked, unless the user holds it linear."""
+    """The covariate that alone decides which rows are marked, unless it is held linear.
+
+    The threshold is zero if it can be. On a lattice it is the nearest marked value, and else the middle of the gap.
+    """
     for w in model.verdict.order:
-        if w in model.verdict.options.held or w == model.treatment or not model.basis.can_curve(w):
-            continue
         x = model.design.values[w]
-        above = marked if marked[x.argmax()] else ~marked
-        last, first = x[~above].max(), x[above].min()
-        if last < first and min(len(np.unique(x[side])) for side in (above, ~above)) >= _MIN_VALUES:
-            is_next_value = np.isclose(first - last, model.basis.margins[w].lattice)
-            at = first if is_next_value else 0.0 if last <= 0 <= first else (last + first) / 2
-            return Threshold(w, at, above, 1 if above is marked else -1)
+        above = _above(x, marked) if model.basis.can_curve(w) and w not in model.verdict.options.held else None
+        if above is not None:
+            last, first = x[~above].max(), x[above].min()
+            nearest_marked = first if above is marked else last
+            at = nearest_marked if np.isclose(first - last, model.basis.margins[w].lattice) else (last + first) / 2
+            return Threshold(w, 0.0 if last <= 0 <= first else at, above, 1 if above is marked else -1)
     return None
+
+
+def held_score(model: Model) -> str | None:
+    """The name of a column whose threshold sets the treatment, though the model holds it to a given form."""
+    raw = model.source.raw()
+    if model.treated is None or raw is None or threshold_of(model, model.treated):
+        return None
+    numbers = raw.select_dtypes("number").astype(float).dropna(axis=1)
+    return next((str(name) for name, x in numbers.items() if _above(x.to_numpy(), model.treated) is not None), None)
 
 
 class _Polynomial(NamedTuple):
@@ -191,7 +208,7 @@ class Discontinuity:
             fit=model.fit,
             residual=jump.residual / unit,
             direct=jump.weights[None] * unit / step,
-        )
+        ).on_own_residual()
 
     @property
     def description(self) -> str:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from plmstruct.arrays import Floats
 from plmstruct.data.design import Design, Source
 from plmstruct.discovery.stage import Verdict
 from plmstruct.fitting.reml import Fit
@@ -44,12 +45,18 @@ def _collinearity(design: Design, partners: set[int]) -> Unidentified:
     return _carried_by_others(f"collinear with {names}" + (" and the absorbed effects" if design.absorb else ""))
 
 
-def _separated(fit: Fit, slopes: list[Slope]) -> list[Slope]:
-    """The slopes that Newton's method still moves once the likelihood has stopped rising (Lesaffre and Albert 1989)."""
+def _divergence(fit: Fit) -> Floats:
+    """How far one more Newton step moves each coefficient, once the likelihood has stopped rising.
+
+    That is next to nothing, except under separation (Lesaffre and Albert 1989).
+    """
     sample = fit.sample.next_step(fit, 0) if fit.sample.is_diverging(fit) else None
-    if sample is None:
-        return []
-    steps = dict(zip(fit.columns, fit.on(sample).coefficients - fit.coefficients))
+    return fit.on(sample).coefficients - fit.coefficients if sample else np.zeros(len(fit.columns))
+
+
+def _separated(fit: Fit, slopes: list[Slope], divergence: Floats) -> list[Slope]:
+    sample = fit.sample
+    steps = dict(zip(fit.columns, divergence))
 
     def across_range(slope: Slope) -> float:
         margin = sample.basis.margins[slope.variable]
@@ -101,9 +108,19 @@ def identify(verdict: Verdict, source: Source) -> Model:
     dropped = {slope.column for slope in lost if slope.variable not in verdict.nonlinear}
     if dropped:
         fit = fit.without(fixed=dropped)
-    separated = _separated(fit, slopes)
+    divergence = _divergence(fit)
+    separated = _separated(fit, slopes, divergence)
     unidentified |= {slope.label: _separation(fit, slope, separated) for slope in separated}
     slopes = [slope for slope in slopes if slope not in separated]
     estimated = {slope.variable for slope in slopes}
     collinear = {v: partners for v, partners in partners_of.items() if v not in estimated}
-    return Model(verdict=verdict, source=source, fit=fit, slopes=slopes, unidentified=unidentified, collinear=collinear)
+    return Model(
+        verdict=verdict,
+        source=source,
+        fit=fit,
+        slopes=slopes,
+        unidentified=unidentified,
+        collinear=collinear,
+        divergence=divergence,
+        separated=separated,
+    )

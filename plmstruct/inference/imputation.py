@@ -13,14 +13,16 @@ import numpy as np
 import pandas as pd
 
 from plmstruct.arrays import TINY, Floats, Mask
+from plmstruct.basis.functions import column_of
 from plmstruct.fitting.reml import Fit
 from plmstruct.inference.adjustment import Adjustment, Controls
 from plmstruct.inference.comparison import Comparison
 from plmstruct.inference.effects import normalised
 from plmstruct.inference.model import Model
-from plmstruct.inference.rollout import Factor, Timing, timing_of
+from plmstruct.inference.rollout import Factor, Timing, timing_of, with_untreated
 from plmstruct.inference.targets import Estimates, Targets, estimate
 
+NO_TIMING = "the treatment does not stay on along any factor's sorted labels; if those are text, give time="
 _NO_WEIGHT = 1e-12
 _LEADS = 4  # periods before the start whose trends are tested; more would leave few to compare them with
 
@@ -32,6 +34,12 @@ def _untreated_fit(model: Model, treated: Mask, setting: set[int]) -> Fit:
     own = {model.treatment, *model.built_from(model.treatment)}
     terms = [term for term in fit.terms if own.intersection(term.variables) or setting.issuperset(term.variables)]
     lines = [column for column, is_own in zip(fit.fixed, model.basis.holds(fit.fixed, own)) if is_own]
+    levels = [
+        column_of(model.basis.indicator(v, x, x))
+        for v in filter(model.basis.can_curve, sorted(setting))
+        for x in np.unique(model.design.values[v]).tolist()
+    ]
+    fit = replace(fit, fixed=fit.fixed + levels)  # a period that is given as a number gets its effects too
     weights = model.design.row_weights * np.where(treated, _NO_WEIGHT, 1)
     design = replace(model.design, weights=weights / weights.mean())
     return model.likelihood.moved(fit.without(terms, lines), design).exactly_converged()
@@ -61,19 +69,22 @@ class Imputation(Comparison):
     @cached_property
     def counted(self) -> Mask:
         """The treated rows whose every absorbed effect some untreated row shows."""
-        counted = self.treated.copy()
-        for codes in (*self.model.design.absorb, *(factor.codes for factor in self.factors)):
-            counted &= np.bincount(codes, ~self.treated)[codes] > 0
-        return counted
+        return with_untreated(self.treated, [*self.model.design.absorb, *(factor.codes for factor in self.factors)])
 
     @cached_property
     def timing(self) -> Timing | None:
         return timing_of(self.factors, self.treated, self.model.design.time)
 
+    @property
+    def unit(self) -> Factor:
+        return self.timing.unit if self.timing else max(self.factors, key=lambda factor: factor.codes.max())
+
     def own_column(self, name: str) -> pd.Series | None:
         timing = self.timing
-        if timing is None or name not in ("event_time", "cohort"):
+        if name not in ("event_time", "cohort"):
             return None
+        if timing is None:
+            raise ValueError(f"by={name!r} needs the time of each start, but {NO_TIMING}.")
         is_event_time = name == "event_time"
         values = timing.event_times if is_event_time else timing.period.labels.take(timing.starts * self.counted)
         return pd.Series(values, name=name)
@@ -106,13 +117,13 @@ class Imputation(Comparison):
         per_effect = self.model.fit.sample.roots / sample.roots / sample.response_units
         residual = found.residual.copy()
         dependence = self.model.fit.dependence
-        units = self.timing.unit.codes if self.timing and len(dependence.ways) > 1 else dependence.units
+        units = self.unit.codes if len(dependence.ways) > 1 else dependence.units
         for own, value in zip(shares, found.values):
             rows = own > 0
             # The fit's leave-out residuals allow for the mean of all the treated, but not for a group's.
             in_group = np.bincount(units, own)[units[rows]] * (1 - rows.sum() / self.counted.sum())
             residual[rows] = (residual[rows] - value * per_effect[rows]) / np.sqrt(1 - in_group)
-        return replace(found, residual=residual)
+        return replace(found, residual=residual).on_own_residual()
 
     def treated_means(self, labels: list, masks: list[Mask]) -> Estimates:
         shares = self._shares(masks)
@@ -152,7 +163,7 @@ class Imputation(Comparison):
         inverse = sample.unit * np.linalg.inv(information)
         return replace(
             scores, values=inverse @ scores.values, direct=inverse @ scores.direct, bias=inverse @ scores.bias
-        )
+        ).on_own_residual()
 
     def left_out(self) -> Iterator[str]:
         counts = [(self._is_always_treated(factor).sum(), factor.name) for factor in self.factors]

@@ -4,14 +4,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from plmstruct.arrays import TINY, Floats
+from plmstruct.arrays import TINY, Floats, standardised
 from plmstruct.basis.functions import CONSTANT
 from plmstruct.discovery.options import fixed_columns
 from plmstruct.discovery.stage import discover
 from plmstruct.errors import listing
 from plmstruct.fitting.reml import Fit, fit_model
-from plmstruct.inference.covariance import Correction, Covariance
-from plmstruct.inference.discontinuity import Discontinuity, threshold_of
+from plmstruct.inference.covariance import Covariance
+from plmstruct.inference.discontinuity import Discontinuity, Threshold, threshold_of
 from plmstruct.inference.equations import Equations, equation_for, equations_of, orthonormalising, residuals_on
 from plmstruct.inference.identification import identify
 from plmstruct.inference.model import Model
@@ -19,6 +19,7 @@ from plmstruct.inference.reduced_form import ReducedForm
 from plmstruct.inference.targets import Estimates
 from plmstruct.limits import MIN_SPARE_ROWS
 
+_HIGHEST_POWER = 4
 _EXPLAINED = 1e-4  # share of a variable's variance below which the covariates leave nothing of it
 
 
@@ -86,7 +87,7 @@ class Instrumented:
         # The covariance allows for one coefficient outside the fit, and the first stage has ``count``.
         sandwiches = [sandwich(e * np.sqrt((self.fit.df - 1) / df)) for e in residuals]
         sandwiches.append(sandwich(self.outcome - self.slope * self.treatment))
-        if covariance.correction is Correction.CLASSICAL:
+        if covariance.is_classical:
             matrix = np.kron(residuals @ residuals.T / df, np.eye(count))
         else:
             # The sandwich takes the residuals under the null: the reduced form's reject too often with many instruments
@@ -170,13 +171,27 @@ def _two_stage(model: Model, v: int, columns: Floats) -> Instrumented:
     return replace(found, plain_slope=plain.slope if plain.explained else np.nan)
 
 
+def _threshold_among(model: Model, columns: Floats) -> tuple[int, Threshold] | None:
+    """The instrument that is a threshold in a covariate, if any others are only polynomials on its two sides."""
+    treatment, instruments = columns[0], columns[1:]
+    for j, z in enumerate(instruments):
+        is_dummy = np.isin(z, (z.min(), z.max())).all() and abs(np.corrcoef(treatment, z)[0, 1]) < 1 - 1e-9
+        threshold = threshold_of(model, z == z.max()) if is_dummy else None
+        if threshold:
+            powers = np.vander(standardised(model.design.values[threshold.score]), _HIGHEST_POWER + 1)
+            by_side = np.hstack([powers, powers * threshold.above[:, None]])
+            misses = instruments.T - by_side @ np.linalg.lstsq(by_side, instruments.T)[0]
+            return (j, threshold) if (misses.var(axis=0) < 1e-9 * instruments.var(axis=1)).all() else None
+    return None
+
+
 def _fuzzy(model: Model, v: int, columns: Floats) -> Instrumented | None:
-    """If the one instrument is a threshold in a covariate: the outcome's jump there, over the treatment's."""
-    treatment, z, *others = columns
-    is_dummy = not others and len(np.unique(z)) == 2 and abs(np.corrcoef(treatment, z)[0, 1]) < 1 - 1e-9
-    threshold = threshold_of(model, z == z.max()) if is_dummy else None
-    if threshold is None:
+    """If the instrument is a threshold: the outcome's jump there, over the treatment's."""
+    found = _threshold_among(model, columns)
+    if found is None:
         return None
+    j, threshold = found
+    treatment = columns[0]
     discontinuity = Discontinuity.of(model, threshold)
     in_outcome = discontinuity.jump(model.fit)
     length = np.linalg.norm(in_outcome.weights)
@@ -186,7 +201,7 @@ def _fuzzy(model: Model, v: int, columns: Floats) -> Instrumented | None:
         outcome=in_outcome.as_response,
         treatment=discontinuity.jump(equation_for(model, treatment)).as_response,
         instruments=in_outcome.weights[None] / length,
-        whitener=np.array([[length / np.ptp(z)]]),
+        whitener=np.eye(len(columns) - 1)[[j]] * length / np.ptp(columns[1 + j]),
         whole_treatment=model.fit.sample.within(treatment),
         equations=Equations(model.fit),
         discontinuity=discontinuity,

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from plmstruct.arrays import Ints, Mask
+from plmstruct.arrays import Floats, Ints, Mask
 from plmstruct.basis.functions import Basis, Column
 from plmstruct.data.design import Design, Source
 from plmstruct.data.moving import Mover
@@ -15,6 +15,8 @@ from plmstruct.discovery.stage import Verdict
 from plmstruct.fitting.reml import Fit
 from plmstruct.likelihoods.base import Likelihood
 from plmstruct.terms.base import members
+
+_FEW_ROWS = 30
 
 
 class Slope(NamedTuple):
@@ -39,6 +41,8 @@ class Model:
     slopes: list[Slope]
     unidentified: dict[str, Unidentified]
     collinear: dict[int, set[int]]  # each variable that has no slope for that reason, and the others that make it up
+    separated: list[Slope]  # those that are infinite
+    divergence: Floats  # the direction in which the coefficients run off
 
     @property
     def design(self) -> Design:
@@ -60,6 +64,23 @@ class Model:
     def is_plain(self) -> bool:
         """Whether there was nothing to select, so that the estimates are those of an ordinary regression."""
         return not self.verdict.p_values and not self.fit.terms
+
+    @property
+    def is_grouped(self) -> bool:
+        """Whether each row counts the events in a group."""
+        return "trials" in self.source.given or ("exposure" in self.source.given and not (self.design.y % 1).any())
+
+    @property
+    def model_scale(self) -> float | None:
+        """The variance of the error if events are independent, where the likelihood tells it."""
+        if not self.is_grouped or "weights" in self.source.given:
+            return None if self.likelihood.has_identity_link else self.fit.sample.known_scale
+        return 1 / self.source.mean_weight
+
+    @property
+    def is_short_table(self) -> bool:
+        """Of counts, with too few rows to spare for a sandwich."""
+        return self.is_grouped and self.model_scale is not None and self.fit.df < _FEW_ROWS
 
     def has_two_values(self, v: int) -> bool:
         margin = self.basis.margins[v]

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+import numpy as np
+
 from plmstruct.arrays import Floats, Mask
 from plmstruct.fitting.reml import Fit
 from plmstruct.inference.adjustment import Adjustment, Controls
@@ -96,7 +98,9 @@ class Study:
             owned = zip(targets.owners.tolist(), itertools.cycle(mask for _, mask in groups))
             masks = [mask if model.pools(v, mask) else None for v, mask in owned]
             targets = within_groups(targets, model.undersmoothed, masks)
-        return AverageEffects(self.estimate(targets), is_estimable(model.fit, targets.functionals))
+        separated = {slope.label for slope in model.separated}
+        is_finite = np.array([(label[1] if groups else label) not in separated for label in targets.labels], dtype=bool)
+        return AverageEffects(self.estimate(targets), is_estimable(model.fit, targets.functionals) & is_finite)
 
     @cached_property
     def jumps(self) -> Estimates:

@@ -15,10 +15,10 @@ def survival(model: Model, hazard_ratios: Floats, like_rows: Ints, times: Floats
     """Rows by times: exp(-ratio * cumulative baseline hazard). Each row has the stratum of one of the fit's rows."""
     baseline = baseline_of(model.fit)
     sets = baseline.sets
-    last = model.design.y.max()
+    strata = sets.stratum[like_rows]
+    last = pd.Series(model.design.y).groupby(sets.stratum).max().to_numpy()[strata].min(initial=np.inf)
     if (times > last).any():
         warn(f"Extrapolation: follow-up ends at {last:g}, and survival is held level from there.", ExtrapolationWarning)
-    strata = sets.stratum[like_rows]
     hazards = np.empty((len(strata), len(times)))
     for stratum, rows in pd.Series(strata).groupby(strata).indices.items():
         first, stop = sets.firsts[stratum : stratum + 2]

@@ -97,6 +97,12 @@ class Estimates:
 
         return weigh
 
+    def on_own_residual(self) -> "Estimates":
+        """The same influence values, with the fit's as ``residual``: leverage can correct no other."""
+        assert self.direct is not None
+        own = self.fit.residual
+        return replace(self, residual=own, sampling=self.direct * (self.residual - own))
+
     def applied_to(self, x: Floats) -> Floats:
         """The weights times one value for each row."""
         weigh = self.weigher(weights_only=True)
@@ -245,7 +251,8 @@ def estimate(fit: Fit, adjustment: Adjustment, targets: Targets, prior: Fit | No
 
     # Maximum likelihood overstates coefficients, though not means.
     if adjustment.corrects_bias and targets.by_predictor is None:
-        bias_residual = fit.sample.bias_residual(fit, adjustment.fit.edf.sum())
+        scale = adjustment.model.model_scale or fit.scale
+        bias_residual = fit.sample.bias_residual(fit, scale, adjustment.fit.edf.sum())
         if bias_residual is not None:
             found.values[:] += found.applied_to(bias_residual)
     return found

@@ -35,9 +35,9 @@ def _for_design(analysis: Analysis) -> Analysis:
     design = analysis.study.comparison
     covariance = analysis.covariance
     is_two_way = covariance.is_default and len(covariance.dependence.ways) > 1 and not analysis.model.design.groups
-    if not (is_two_way and isinstance(design, Imputation) and design.timing):
+    if not (is_two_way and isinstance(design, Imputation)):
         return analysis
-    return replace(analysis, covariance=covariance_of(analysis.model, None, {"groups": design.timing.unit.codes}))
+    return replace(analysis, covariance=covariance_of(analysis.model, None, {"groups": design.unit.codes}))
 
 
 def _log_ratios(joint: Joint) -> tuple[Joint, Mask]:
@@ -59,12 +59,17 @@ def _log_ratios(joint: Joint) -> tuple[Joint, Mask]:
 
 
 def _p_equal(analysis: Analysis, joint: Joint, chosen: Mask) -> float:
-    """With the degrees of freedom of the typical group."""
+    """Hotelling's test, on the typical group's effective units (Pustejovsky and Tipton 2018)."""
     differences: Floats = np.diff(np.eye(len(chosen))[chosen], axis=0)
     if not len(differences):
         return np.nan
-    covariance = differences @ joint.covariance @ differences.T
-    return analysis.wald(differences @ joint.values, covariance, float(joint.df[chosen].mean()))
+    df = min(np.minimum(joint.units[: len(chosen)], joint.df)[chosen].mean(), analysis.model.design.n)
+    left = df - len(differences) + 1
+    if left < 1:
+        warn(f"p_equal is NaN: about {df:.0f} independent units cannot compare {chosen.sum()} groups.")
+        return np.nan
+    covariance = differences @ joint.covariance @ differences.T * df / left
+    return analysis.wald(differences @ joint.values, covariance, left)
 
 
 def _at_threshold(analysis: Analysis, alpha: float) -> pd.DataFrame:

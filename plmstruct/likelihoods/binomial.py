@@ -36,17 +36,6 @@ class Binomial(GLM):
         by_row = log_ways + special.xlogy(successes, mean) + special.xlog1py(failures, -mean)
         return float(by_row @ (weights / design.trials))
 
-    def scale_note(self, fit: Fit, response: str) -> str:
-        note = super().scale_note(fit, response)
-        design = fit.sample.design
-        if design.trials is None:
-            return note
-        return (
-            f"{note} The rows vary {fit.scale * design.trials.mean():.2g} times as much as independent trials would. "
-            f"Tests and errors allow for that, so they rest on the {design.n:,} rows, and few rows cannot show a "
-            "curve. For the errors of independent trials, use fit_plm('nonrobust', use_t=False)."
-        )
-
     def separates(self, fit: Fit) -> bool:
         return np.array_equal(fit.sample.design.y, fit.predictor > 0)
 

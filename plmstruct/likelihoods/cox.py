@@ -118,13 +118,13 @@ class Partial(Working):
         fitted = self.basis.combine(self.design.values, fit.columns, fit.coefficients)
         return fitted - np.average(fitted, weights=self.design.row_weights) + self.design.offsets
 
-    def bias_residual(self, fit: Fit, edf: float) -> Floats:
+    def bias_residual(self, fit: Fit, scale: float, edf: float) -> Floats:
         """A row's weight depends on its own duration, so its leverage times its residual has a mean too.
 
         That is Cox and Snell's (1968) other term. The controls' leverage is taken to follow the weights.
         """
         leverage = fit.leverage + (edf - fit.edf.sum()) * self.roots**2 / (self.n * self.mean_weight)
-        return super().bias_residual(fit, edf) + leverage * fit.residual
+        return super().bias_residual(fit, scale, edf) + leverage * fit.residual
 
     def _level_sums(self, columns: list[Column], absorber: Absorber) -> Floats:
         sums = super()._level_sums(columns, absorber)

@@ -127,9 +127,9 @@ class Working(Sample):
     def loss(self, fit: Fit) -> float:
         return -2 * self._likelihood.log_likelihood(fit, self.design.row_weights)
 
-    def bias_residual(self, fit: Fit, edf: float) -> Floats:
+    def bias_residual(self, fit: Fit, scale: float, edf: float) -> Floats:
         """Each score gains half the leverage times the mean's bend (Cordeiro and McCullagh 1991; Firth 1993)."""
-        return fit.scale * fit.leverage * self._likelihood.bend(self._predictor) / (2 * self.roots)
+        return scale * fit.leverage * self._likelihood.bend(self._predictor) / (2 * self.roots)
 
     def _information_in(self, step: Floats) -> float:
         return float(self._information @ step**2)

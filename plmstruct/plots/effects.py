@@ -24,7 +24,9 @@ def _has_effect(painter: Painter, v: int, alone: bool) -> bool:
     """An instrumented treatment has a line, but it is outside the fitted function and so in no interaction."""
     if painter.analysis.study.instrumented and v == painter.model.verdict.options.treatment:
         return alone
-    return len(painter.model.own_columns(v)) > 0
+    model = painter.model
+    is_separated = not model.basis.is_factor[v] and any(slope.variable == v for slope in model.separated)
+    return len(model.own_columns(v)) > 0 and not is_separated
 
 
 def _named(painter: Painter, item: Any) -> list[Drawing]:

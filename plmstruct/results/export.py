@@ -50,6 +50,8 @@ def _estimator(model: Model) -> _Estimator:
             "ties": "efron",
         }
         return _Estimator(PHReg, keywords, "nonrobust")
+    if design.trials is not None:  # the formula's two columns hold them
+        weights = weights / design.trials if weights is not None and "weights" in model.source.given else None
     if not model.likelihood.has_identity_link:
         keywords = {"family": model.likelihood.statsmodels, "offset": design.offset, "var_weights": weights}
         return _Estimator(GLM, keywords, "HC0")

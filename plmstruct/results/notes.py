@@ -3,16 +3,19 @@
 from collections.abc import Iterator, Sequence
 
 import pandas as pd
+from scipy import special
 
 from plmstruct.arrays import Floats
 from plmstruct.data.columns import Variable
 from plmstruct.data.design import value_name
 from plmstruct.errors import listing
 from plmstruct.inference.analysis import Analysis
+from plmstruct.inference.discontinuity import held_score
 from plmstruct.inference.model import Model
 from plmstruct.results.names import straightness
 
 NOT_CONVERGED = "The fit did not converge: its estimates and their errors are unreliable."
+_POOR_FIT = 0.001
 _STANDING = {
     "lines": "the lines of the controls that it leaves out",
     "curves": "a curve of each other variable",
@@ -57,6 +60,11 @@ def remote_value_notes(model: Model) -> Iterator[str]:
             )
 
 
+def _dispersion(model: Model) -> float:
+    """Pearson's, for a table of counts."""
+    return float(model.fit.residual @ model.fit.residual) / model.fit.df * model.source.mean_weight
+
+
 def warnings_of(model: Model) -> Iterator[str]:
     """What the user must hear even without reading the summary."""
     verdict = model.verdict
@@ -78,6 +86,17 @@ def warnings_of(model: Model) -> Iterator[str]:
         )
     if model.design.follow_up and model.design.strata and "weights" not in model.source.given:
         yield "strata= are a survey's strata, and share one baseline hazard. For separate baselines, pass absorb=."
+    score = held_score(model) if verdict.options.held else None
+    if score:
+        yield (
+            f"A threshold in {score} sets the treatment, so its slope rests on the form that {score} is held to. For "
+            f"the local jump, give {score} as a plain variable that is not held linear."
+        )
+    if model.is_short_table and special.chdtrc(model.fit.df, _dispersion(model) * model.fit.df) < _POOR_FIT:
+        yield (
+            f"The counts vary {_dispersion(model):.3g} times as much about the model as independent events would. That "
+            "may be a curve or an interaction that so few rows cannot show: plot the rows."
+        )
     if not verdict.converged:
         yield NOT_CONVERGED
 
@@ -153,6 +172,12 @@ def slope_notes(analysis: Analysis) -> Iterator[str]:
 
 def adjustment_notes(analysis: Analysis) -> Iterator[str]:
     yield _adjustment_note(analysis)
+    if analysis.covariance.cov_type == "quasi":
+        yield (
+            f"Errors are those of independent events, or larger by the rows' own dispersion, which is "
+            f"{_dispersion(analysis.model):.3g} on few degrees of freedom. For the textbook errors, use "
+            "fit_plm('nonrobust', use_t=False)."
+        )
     if analysis.model.design.strata:
         yield (
             "The survey is taken to have no sampling units but those in the table. For a subgroup, keep every row and "

@@ -60,6 +60,8 @@ class _NewRows:
             raise ValueError("Each absorbed group has its own baseline, so predict needs absorb=, the rows' labels.")
         if absorb is None:
             new = [self._columns(name, "absorb")[0] for name in names]
+        elif np.isscalar(absorb) and not self.has(absorb):
+            new = [pd.Series(absorb, self.index)]
         else:
             new = self._columns(absorb, "absorb")
         if len(new) != len(fitted):
@@ -67,7 +69,7 @@ class _NewRows:
         known = pd.MultiIndex.from_arrays(fitted)
         firsts = np.flatnonzero(~known.duplicated())
         found = known[firsts].get_indexer(pd.MultiIndex.from_arrays(new))
-        if found.min() < 0:
+        if (found < 0).any():
             labels = ", ".join(str(part.iloc[found.argmin()]) for part in new)
             raise ValueError(f"absorb has the label {labels}, which the fit did not see.")
         return firsts[found]
@@ -142,7 +144,8 @@ class Predicting:
         at = columns.read_numbers(labels, "times")
         if np.isnan(at).any():
             raise ValueError("times has missing values.")
-        like_rows = np.arange(len(index)) if X is None else _NewRows(X, index).like_rows(model.source, absorb)
+        new = _NewRows(pd.DataFrame(index=index) if X is None else X, index)
+        like_rows = np.arange(len(index)) if X is None and absorb is None else new.like_rows(model.source, absorb)
         chances = survival(model, mean, like_rows, at)
         return pd.DataFrame(chances, index, pd.Index(labels, name="time")) if is_pandas else chances
 

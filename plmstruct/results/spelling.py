@@ -259,7 +259,10 @@ class Spelling:
         event = self.source.event
         y = self.design.y
         if self.design.trials is not None:
-            return self.column("share", y)
+            successes = (y * self.design.trials).round(9)
+            code = self._code_of(Variable(name), successes) if self.expansion else self.column(name, successes)
+            trials = self.column(self.source.given["trials"] or "trials", self.design.trials)
+            return f"{self.number(code)} + {self.number(f'({trials} - {code})')}"
         if event is None or self.design.follow_up:
             return self._code_of(Variable(name), y) if self.expansion else self.column(name, y)
         if self._is_expression(name):

@@ -157,8 +157,10 @@ def _treatment(estimates: _Estimates, v: int, slopes: pd.DataFrame, max_rows: in
         tables = estimates(f"Treatment: {contrast}", slopes, ratio=ratio)
         if study.instrumented:
             name = short_label(model.design.names[v])
-            tables += estimates(f"First stage: {name}", analysis.stage(1, estimates.alpha), max_rows)
-            tables += estimates(f"Reduced form: {model.source.response}", analysis.stage(0, estimates.alpha), max_rows)
+            tables += estimates(f"First stage: {name}", analysis.stage(1, estimates.alpha).dropna(), max_rows)
+            tables += estimates(
+                f"Reduced form: {model.source.response}", analysis.stage(0, estimates.alpha).dropna(), max_rows
+            )
         return tables
     effects = treatment_effects(analysis, estimates.alpha).dropna()
     title = study.comparison.title

@@ -7,7 +7,7 @@ import numpy as np
 from plmstruct.data.design import value_name
 from plmstruct.errors import listing
 from plmstruct.inference.analysis import Analysis
-from plmstruct.inference.imputation import Imputation
+from plmstruct.inference.imputation import NO_TIMING, Imputation
 from plmstruct.inference.instruments import Instrumented
 from plmstruct.inference.model import Model
 from plmstruct.inference.treatment import Arms, overlap_notes
@@ -75,7 +75,8 @@ def _of_imputation(analysis: Analysis, design: Imputation) -> Iterator[str]:
     yield from design.left_out()
     leads = pre_trends(analysis)
     if leads is None:
-        yield "Trends before the start cannot be tested: there are no earlier periods to compare."
+        cause = "there are no earlier periods to compare" if design.timing else NO_TIMING
+        yield f"Trends before the start cannot be tested: {cause}."
     else:
         p_value = p_text(leads.p_joint.iloc[0])
         yield f"The test of parallel trends in the {len(leads)} period(s) before the start has the p-value {p_value}."
