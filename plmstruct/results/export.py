@@ -1,5 +1,6 @@
 """The identified model, handed over to statsmodels."""
 
+import copy
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -53,7 +54,8 @@ def _estimator(model: Model) -> _Estimator:
     if design.trials is not None:  # the formula's two columns hold them
         weights = weights / design.trials if weights is not None and "weights" in model.source.given else None
     if not model.likelihood.has_identity_link:
-        keywords = {"family": model.likelihood.statsmodels, "offset": design.offset, "var_weights": weights}
+        family = copy.deepcopy(model.likelihood.statsmodels)  # a fit writes its trials into it
+        keywords = {"family": family, "offset": design.offset, "var_weights": weights}
         return _Estimator(GLM, keywords, "HC0")
     if weights is None:
         return _Estimator(OLS, {}, "HC3")
