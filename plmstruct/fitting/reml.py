@@ -145,10 +145,14 @@ class Fit:
         coefficients = optimize.nnls(root.T, np.linalg.solve(root, regressors @ squares / (squares.mean() + TINY)))[0]
         return coefficients @ regressors + 1
 
+    @cached_property
+    def errors(self) -> Floats:
+        """The residuals, with about the errors' variance."""
+        return self.dependence.unshrunk(self, self.residual)
+
     def sandwich_variances(self, loadings: Floats) -> Floats:
         """The sandwich variances of the estimates whose weights are ``loadings @ columns``."""
-        errors = self.dependence.unshrunk(self, self.residual)
-        return self.dependence.variances(self._influence(loadings, errors), len(self.columns))
+        return self.dependence.variances(self._influence(loadings, self.errors), len(self.columns))
 
     @cached_property
     def design_effect(self) -> float:

@@ -15,6 +15,7 @@ from plmstruct.arrays import Floats
 from plmstruct.hessian.features import FeatureMap
 from plmstruct.hessian.metric import learn_metric, with_unit_variance
 from plmstruct.hessian.table import Group, Table
+from plmstruct.runtime import thread_map
 
 _METRIC_ROUNDS = 3  # a group has few variables, so its metric settles early
 _WIDTHS = np.geomspace(3.0, 0.14, 7)  # of the kernel, in standard deviations: from a parabola to a step
@@ -56,8 +57,8 @@ class Component:
         roots = np.sqrt(table.weights)
 
         @cache
-        def at_width(position: int) -> tuple[float, Floats]:
-            """The least deviance over the variances, and the scaled features that have it."""
+        def at_width(position: int) -> tuple[float, Floats, Floats]:
+            """The least deviance over the variances, the features, and the change of them that has that deviance."""
             features = FeatureMap.of("gaussian", root / _WIDTHS[position], landmarks)(points).T
             weighted = features * roots
             on_plane = weighted @ (table.plane_basis * roots).T
@@ -68,13 +69,14 @@ class Component:
             deviances = residual_df * np.log(penalised_rss) + np.log1p(signal_to_noise).sum(axis=1)
             best = deviances.argmin()
             kept_axes = axes[:, signal_to_noise[best] > _MIN_SIGNAL]
-            return deviances[best], np.sqrt(_VARIANCES[best]) * kept_axes.T @ features
+            return deviances[best], features, np.sqrt(_VARIANCES[best]) * kept_axes.T
 
         position = _FIRST_WIDTH
         for step in (1, -1):
             while 0 <= position + step < len(_WIDTHS) and at_width(position + step)[0] < at_width(position)[0]:
                 position += step
-        _, features = at_width(position)
+        _, plain_features, change = at_width(position)
+        features = change @ plain_features
         return cls(
             group=group,
             root=root,
@@ -86,7 +88,8 @@ class Component:
 
 def reduced_components(table: Table, group: Group, y: Floats) -> dict[int, Component]:
     """For each variable, a component of the rest of the group."""
-    return {dropped: Component.fit(table, tuple(v for v in group if v != dropped), y) for dropped in group}
+    rests = [tuple(v for v in group if v != dropped) for dropped in group]
+    return dict(zip(group, thread_map(lambda rest: Component.fit(table, rest, y), rests)))
 
 
 class JointFit:

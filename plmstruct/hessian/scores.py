@@ -13,6 +13,7 @@ import numpy as np
 from scipy.special import chdtri
 
 from plmstruct.arrays import Floats, Ints
+from plmstruct.chunks import sum_over_rows
 from plmstruct.hessian.features import FeatureMap
 from plmstruct.hessian.loss import Terms
 from plmstruct.hessian.table import Table
@@ -30,12 +31,20 @@ def _score_maps(table: Table, window: Window, terms: Terms, features: Floats) ->
     values = terms.at(window.regressors)
     planes = LocalPlanes(window.regressors, weights).fit(values)
     maps = np.empty((len(values), features.shape[1], len(table.y)))
-    for entry, term in enumerate(values):
-        residuals = term - planes[:, :, entry] @ window.regressors
-        residuals *= weights
-        maps[entry] = features.T @ residuals
-    stacked = maps.reshape(-1, len(table.y))
-    return table.off_plane(stacked / table.weights).reshape(maps.shape) * table.weights
+
+    def fill(rows: slice) -> int:
+        own_weights = np.ascontiguousarray(weights[:, rows])
+        for entry, term in enumerate(values):
+            residuals = term[rows] - planes[:, :, entry] @ window.regressors[:, rows]
+            residuals *= own_weights
+            maps[entry, :, rows] = features.T @ residuals
+        return 0
+
+    sum_over_rows(len(table.y), 2 * len(weights), fill)
+    weighted_basis = table.plane_basis * table.weights
+    for own in maps:
+        own -= own @ table.plane_basis.T @ weighted_basis
+    return maps
 
 
 def _whitening(maps: Floats, features: Floats) -> Floats:

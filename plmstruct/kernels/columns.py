@@ -49,8 +49,12 @@ def warp(z: Floats, shape: Floats, out: Floats) -> None:
 @kernel
 def _in_use(functions: Floats, columns: Ints) -> tuple[Ints, Ints]:
     """The functions that these columns use, grouped by variable, and each function's place among them."""
-    place = np.full(len(functions), -1)
-    starts = np.zeros(int(functions[:, 1].max()) + 2, np.int64)
+    place = np.empty(len(functions), np.int64)
+    last_variable = 0
+    for f in range(len(functions)):  # NumPy's own full and max would take half a second to compile
+        place[f] = -1
+        last_variable = max(last_variable, int(functions[f, 1]))
+    starts = np.zeros(last_variable + 2, np.int64)
     for c in range(len(columns)):
         for j in range(columns.shape[1]):
             f = columns[c, j]

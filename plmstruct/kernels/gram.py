@@ -139,7 +139,9 @@ def forward_select(
     """
     size = len(scores)
     scores = scores.copy()
-    widest = (starts[1:] - starts[:-1]).max()
+    widest = 0
+    for t in range(len(taken)):
+        widest = max(widest, starts[t + 1] - starts[t])
     own = np.zeros((size, widest))  # each term's Gram matrix, net of the columns taken
     for t in range(len(taken)):
         for j in range(starts[t], starts[t + 1]):
