@@ -218,3 +218,9 @@ def test_a_function_of_r_points_to_the_option(formula, pointer):
 def test_a_surveys_strata_are_not_taken_for_baselines_in_silence():
     with pytest.warns(plmstruct.PLMWarning, match="separate baselines"):
         cox(cohort(), "years ~ x + z", strata="t")
+
+
+def test_a_ratio_plot_on_a_logarithmic_axis_starts_near_its_data():
+    X, duration, event = survival(*SURVIVAL["pbc"])
+    (axes,) = plmstruct.fit(X, duration, family="cox", event=event).plot("bili", scale="ratio").axes
+    assert 0 < axes.get_xlim()[0] < X.bili.median()

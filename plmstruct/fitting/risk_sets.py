@@ -107,13 +107,14 @@ class RiskSets:
         return np.array([self.exit + run * self.event, self.entry + 2 * run])
 
     @cached_property
-    def events(self) -> tuple[Ints, Ints, Floats]:
-        """For each event in the order of the periods: its row, its period and Efron's share f."""
+    def events(self) -> tuple[Ints, Ints, Ints, Floats]:
+        """For each event in the order of the periods: its row, its period, that period's d, and Efron's share f."""
         rows = np.flatnonzero(self.event)
         rows = rows[np.argsort(self.exit[rows], kind="stable")]
         periods = self.exit[rows]
         earlier_ties = pd.Series(periods).groupby(periods).cumcount().to_numpy()
-        return rows, periods, earlier_ties / np.bincount(periods)[periods]
+        ties = np.bincount(periods)[periods]
+        return rows, periods, ties, earlier_ties / ties
 
 
 class Baseline(Absorber):
@@ -133,23 +134,38 @@ class Baseline(Absorber):
         log_risk = (predictor - self.centres[sets.stratum]).clip(-_LARGEST_LOG_RISK, _LARGEST_LOG_RISK)
         self.weights = weights * np.exp(log_risk)
 
-        rows, periods, shares = sets.events
+        rows, periods, ties, shares = sets.events
         self._observed = np.bincount(periods, weights[rows], self._run)
         self.level_weights = np.append(np.zeros(3 * self._run), self._observed)
         at_risk, of_events = (total[0, periods] for total in self._totals(self.sums(np.ones(len(weights)))))
-        left = np.maximum(at_risk, of_events) - shares * of_events
-        mean_weights = self._observed[periods] / np.bincount(periods)[periods]
-        self.log_likelihood = float(weights[rows] @ log_risk[rows] - mean_weights @ np.log(left))
+        self._left = np.maximum(at_risk, of_events) - shares * of_events
+        self._mean_weights = self._observed[periods] / ties
+        self._event_terms = weights[rows] @ log_risk[rows]
+        self._tilt = tilt
 
-        # By period, the sums of f^m / (S - f D), and of f^m / (S - f D)^2.
-        hazards = mean_weights / left
-        self._hazards = [np.bincount(periods, hazards * shares**m, self._run) for m in range(2)]
-        self._squares = [tilt * np.bincount(periods, hazards / left * shares**m, self._run) for m in range(3)]
-        self.cumulative_hazard = self._hazards[0].cumsum()
+        self._hazards = self._by_period(self._mean_weights / self._left, 2)
         exposure = self.over_follow_up(self._accumulated(tilt * self._hazards[0], tilt * self._hazards[1]))
         self.factors = np.divide(1, exposure, out=np.zeros(len(exposure)), where=exposure != 0)
         self.expected = self.weights * exposure
         self.observed = weights * sets.event * np.broadcast_to(tilt, self._run)[sets.exit]
+
+    @property
+    def log_likelihood(self) -> float:
+        return float(self._event_terms - self._mean_weights @ np.log(self._left))
+
+    @property
+    def cumulative_hazard(self) -> Floats:
+        return self._hazards[0].cumsum()
+
+    def _by_period(self, terms: Floats, powers: int) -> list[Any]:
+        """For m = 0, 1, ..., the sums over each period's events of f^m times their terms."""
+        _, periods, _, shares = self.sets.events
+        return [np.bincount(periods, terms * shares**m, self._run) for m in range(powers)]
+
+    @cached_property
+    def _squares(self) -> list[Floats]:
+        """The sums of f^m / (S - f D)^2, as ``_hazards`` holds those of f^m / (S - f D)."""
+        return [self._tilt * sums for sums in self._by_period(self._mean_weights / self._left**2, 3)]
 
     def _totals(self, sums: Floats) -> tuple[Floats, Floats]:
         """A and B, as columns by periods."""

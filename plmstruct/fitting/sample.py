@@ -156,12 +156,15 @@ class Sample:
             if old:
                 table[:, : len(old)] = known[:, [places[column] for column in old]]
 
+            in_threads = self.n > MAX_CHUNK_ROWS
+            batch = min(_COLUMNS_AT_ONCE, (len(new) + 1) // 2 if in_threads else len(new))
+
             def fill(first: int) -> None:
-                some = new[first : first + _COLUMNS_AT_ONCE]
+                some = new[first : first + batch]
                 sums = self._level_sums(some, absorber)
                 table[:, len(old) + first :][:, : len(some)] = absorber.effects(sums.T).T
 
-            list((thread_map if self.n > MAX_CHUNK_ROWS else map)(fill, range(0, len(new), _COLUMNS_AT_ONCE)))
+            list((thread_map if in_threads else map)(fill, range(0, len(new), batch)))
             places, known = self._last_effects = {column: j for j, column in enumerate(old + new)}, table
         return known, np.array([places[column] for column in columns], dtype=np.int64)
 

@@ -45,7 +45,7 @@ def proportional_hazards(model: Model) -> pd.DataFrame:
     fit = model.fit
     design = model.design
     plain = baseline_of(fit)
-    rows, periods, _ = plain.sets.events
+    rows, periods, *_ = plain.sets.events
     ranks = pd.Series(design.y).rank(pct=True).to_numpy()[rows]
     tilt = np.zeros(len(plain.cumulative_hazard))
     tilt[periods] = ranks - ranks.mean()

@@ -55,8 +55,8 @@ class CurvePanel:
         elif has_line:
             rug = x[:MARKED_ROWS]
             axes.plot(rug, np.zeros(len(rug)), "k|", alpha=PALE, mew=THIN, transform=axes.get_xaxis_transform())
+        self.label(axes.xaxis)  # first, since a vertical scale fixes the horizontal margins
         self.painter.finish(axes)
-        self.label(axes.xaxis)
 
     def _partial_residuals(self) -> Floats:
         """The curve plus the residuals, in the sample rows. Under a link, those are the working residuals."""
