@@ -8,7 +8,7 @@ from typing import Any
 
 from plmstruct.data import tables
 from plmstruct.data.design import Design, Source
-from plmstruct.data.reading import read_design, with_baseline_first
+from plmstruct.data.reading import read_design, with_untreated_first
 from plmstruct.data.rows import RowOptions
 from plmstruct.discovery.options import Options
 from plmstruct.discovery.stage import METHODS
@@ -65,7 +65,7 @@ def _with_roles(options: Options, design: Design, linear: Any, nonlinear: Any, t
 
 def _results(design: Design, source: Source, options: Options, progress: bool | None) -> StructureResults:
     if options.treatment is not None:
-        design, source = with_baseline_first(design, source, options.treatment)
+        design, source = with_untreated_first(design, source, options.treatment)
     return StructureResults(study_of(design, source, options, progress), progress)
 
 

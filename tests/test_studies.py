@@ -338,3 +338,11 @@ def test_with_a_treatment_the_controls_fold_away():
     res = plmstruct.fit_formula("y ~ a + x + c", instrumented(lambda d: d.b), treatment="a")
     assert "Linear coefficients" not in text(res) and "Linear coefficients" in text(res, full=True)
     assert res.plot().axes[0].get_xlabel() == "a"
+
+
+def test_a_journal_table_of_ratios_takes_t_from_the_logarithm():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"t": rng.integers(2, size=500), "x": rng.normal(size=500)})
+    ratios = plmstruct.fit(X, 5 + X.x + rng.normal(size=500), treatment="t").treatment_effects(scale="ratio")
+    table = ratios.to_list()[0].__maketables_coef_table__
+    np.testing.assert_allclose(2 * stats.norm.sf(table.t.abs()), table.p, atol=0.01)

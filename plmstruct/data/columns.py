@@ -14,7 +14,7 @@ from pandas.io.stata import StataMissingValue
 
 from plmstruct import limits
 from plmstruct.arrays import Floats, Ints
-from plmstruct.data import baselines
+from plmstruct.data import label_order
 from plmstruct.errors import warn
 
 _DAYS = "date, in days"
@@ -276,15 +276,15 @@ def read_response(column: pd.Series, name: str, is_event: bool = False) -> tuple
         return codes, None
     spellings = [str(level).casefold() for level in levels]
     if len(set(spellings)) == len(levels) == 2:
-        baseline = baselines.baseline_of(levels, is_event)
-        if baseline is None and is_event:
+        reference = label_order.reference_of(levels, is_event)
+        if reference is None and is_event:
             raise ValueError(
                 f"event has the labels {levels[0]!r} and {levels[1]!r}. Say which is the event, as in "
                 f"event=(status == {levels[0]!r})."
             )
-        if baseline is None:
-            baseline = 0 if isinstance(column.dtype, pd.CategoricalDtype) or spellings[0] < spellings[1] else 1
-        return np.abs(codes - baseline), str(levels[1 - baseline])
+        if reference is None:
+            reference = 0 if isinstance(column.dtype, pd.CategoricalDtype) or spellings[0] < spellings[1] else 1
+        return np.abs(codes - reference), str(levels[1 - reference])
     quantity = read_quantity(column.astype(object), name)  # a category of numbers
     if quantity:
         return quantity[1], None

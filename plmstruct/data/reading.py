@@ -11,7 +11,7 @@ import pandas as pd
 
 from plmstruct import limits
 from plmstruct.arrays import Floats, Ints, Mask
-from plmstruct.data import baselines, columns, naming, outcome, tables
+from plmstruct.data import columns, label_order, naming, outcome, tables
 from plmstruct.data.columns import Variable
 from plmstruct.data.design import Design, Source, Strata, check_clusters, compact, ranks
 from plmstruct.data.rows import NO_ROW_OPTIONS, RowOptions
@@ -274,11 +274,11 @@ def read_design(
     )
 
 
-def with_baseline_first(design: Design, source: Source, v: int) -> tuple[Design, Source]:
+def with_untreated_first(design: Design, source: Source, v: int) -> tuple[Design, Source]:
     """With the level that its label marks as untreated for the reference, unless a formula's ``C()`` chose one."""
     variable = design.variables[v]
     levels = list(variable.levels or ())
-    first = baselines.baseline_of(levels) if len(levels) > 1 else None
+    first = label_order.reference_of(levels) if len(levels) > 1 else None
     if not first or re.fullmatch(r"C\(.*,.*\)", variable.name):
         return design, source
     codes = design.values[v]

@@ -13,7 +13,7 @@ import numpy as np
 from scipy.special import chdtri
 
 from plmstruct.arrays import Floats, Ints
-from plmstruct.chunks import sum_over_rows
+from plmstruct.chunks import by_rows
 from plmstruct.hessian.features import FeatureMap
 from plmstruct.hessian.loss import Terms
 from plmstruct.hessian.table import Table
@@ -30,17 +30,17 @@ def _score_maps(table: Table, window: Window, terms: Terms, features: Floats) ->
     weights = window.weights()
     values = terms.at(window.regressors)
     planes = LocalPlanes(window.regressors, weights).fit(values)
-    maps = np.empty((len(values), features.shape[1], len(table.y)))
 
-    def fill(rows: slice) -> int:
+    def on_rows(rows: slice) -> Floats:
         own_weights = np.ascontiguousarray(weights[:, rows])
+        found = np.empty((len(values), features.shape[1], own_weights.shape[1]))
         for entry, term in enumerate(values):
             residuals = term[rows] - planes[:, :, entry] @ window.regressors[:, rows]
             residuals *= own_weights
-            maps[entry, :, rows] = features.T @ residuals
-        return 0
+            found[entry] = features.T @ residuals
+        return found
 
-    sum_over_rows(len(table.y), 2 * len(weights), fill)
+    maps = by_rows((len(values), features.shape[1]), len(table.y), 2 * len(weights), on_rows)
     weighted_basis = table.plane_basis * table.weights
     for own in maps:
         own -= own @ table.plane_basis.T @ weighted_basis

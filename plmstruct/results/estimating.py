@@ -96,7 +96,8 @@ class Estimating(Predicting):
 
         @serial_blas()
         def to_list() -> list[TableColumn]:
-            return [TableColumn(analysis, *(treatment_effects(analysis, level, by, scale) for level in LEVELS))]
+            wider, narrower = (treatment_effects(analysis, level, by, scale) for level in LEVELS)
+            return [TableColumn(analysis, wider, narrower, are_ratios=scale == "ratio")]
 
         model = analysis.model
         if model.treatment is not None and model.design.variables[model.treatment].has_text_levels:
@@ -130,7 +131,8 @@ class Estimating(Predicting):
     @serial_blas()
     def to_list(self) -> list[TableColumn]:
         """For maketables' ``ETable``, which calls it: the slopes, with the absorbed effects and any first stage."""
-        return [TableColumn(self._analysis, *(self._analysis.with_tests(self._joint, level) for level in LEVELS))]
+        wider, narrower = (self._analysis.with_tests(self._joint, level) for level in LEVELS)
+        return [TableColumn(self._analysis, wider, narrower)]
 
     @property
     @serial_blas()

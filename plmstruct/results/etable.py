@@ -6,6 +6,7 @@ It would read a result as statsmodels', which has no fixed effects or first stag
 
 from dataclasses import dataclass
 
+import numpy as np
 import pandas as pd
 
 from plmstruct.inference.analysis import Analysis
@@ -20,12 +21,14 @@ class TableColumn:
     analysis: Analysis
     table: pd.DataFrame  # with 95% intervals
     narrower: pd.DataFrame  # with 90% intervals
+    are_ratios: bool = False  # then t is that of the logarithm
 
     @property
     def __maketables_coef_table__(self) -> pd.DataFrame:
         table = self.table.rename(columns=_TOKENS).assign(ci90l=self.narrower.ci_lower, ci90u=self.narrower.ci_upper)
         labels = [label if isinstance(label, str) else f"{label[1]}, {label[0]}" for label in table.index]
-        return table.assign(t=table.b / table.se).set_axis(labels).dropna(subset="b")
+        t = table.b / table.se * (np.log(table.b) if self.are_ratios else 1)
+        return table.assign(t=t).set_axis(labels).dropna(subset="b")
 
     @property
     def __maketables_depvar__(self) -> str:

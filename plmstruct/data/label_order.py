@@ -1,4 +1,4 @@
-"""Which label is the baseline, where the words say so: the untreated arm, or the absence of an event."""
+"""Which label is the reference, where the words say so: the untreated arm, or the absence of an event."""
 
 import re
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ def _words(label: Any) -> str:
     return " ".join(re.findall(r"[^\W\d_]+", str(label).lower()))
 
 
-def baseline_of(labels: Sequence[Any], is_event: bool = False) -> int | None:
+def reference_of(labels: Sequence[Any], is_event: bool = False) -> int | None:
     """Its position, if just one label negates another, or means absence, or stands beside one that means presence."""
     words = list(map(_words, labels))
 
