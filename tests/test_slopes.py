@@ -291,3 +291,17 @@ def test_two_close_heaps_cannot_turn_an_average_effect(seed):
     x = rng.choice([0, 3, 7, 10, 10.01, 14, 17, 21], 4000, p=[0.08, 0.08, 0.08, 0.26, 0.26, 0.08, 0.08, 0.08])
     y = 0.1 * x - 0.3 * (x > 10.005) + 0.3 * rng.normal(size=4000)
     assert plmstruct.fit(x, y).average_effects().estimate.x1 == pytest.approx(0.08, abs=0.025)
+
+
+def test_the_size_of_a_batch_changes_no_control(monkeypatch):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(rng.normal(size=(1500, 5)), columns=list("abcde"))
+    X["d"] += X.a * X.b + 2 * (X.c > 0.5)
+    X["e"] += np.sin(2 * X.a) * X.c
+    y = X.sum(axis=1) + rng.normal(size=1500)
+    together = plmstruct.fit(X, y).effects
+    monkeypatch.setattr("plmstruct.inference.controls._COLUMNS_AT_ONCE", 1)
+    monkeypatch.setattr("plmstruct.discovery.scan._RESIDUALS_AT_ONCE", 1)
+    apart = plmstruct.fit(X, y).effects
+    assert apart.controls == together.controls and any(">=" in term for term in apart.controls["d"])
+    np.testing.assert_allclose([apart.params, apart.bse], [together.params, together.bse], rtol=1e-6)

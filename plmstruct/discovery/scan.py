@@ -19,6 +19,7 @@ from plmstruct.terms.detail import DETAIL
 from plmstruct.terms.waves import Surface, Waves
 
 _COLUMNS_AT_ONCE = 256
+_RESIDUALS_AT_ONCE = 32  # each may take 65,536 bins
 _GRID_SIDE = math.isqrt(FINEST_GRID)
 _GRIDS = 3
 _PROMISING_Z = 3.0
@@ -63,15 +64,24 @@ def squared_z(sample: Sample, columns: Ints, residuals: Floats) -> Floats:
 
 
 def scan_detail(
-    sample: Sample, variables: Sequence[int], residuals: Floats, edf: Mapping[int, float]
+    sample: Sample, variables: Sequence[int], residuals: Floats, barred: Sequence[set[int]], edf: Mapping[int, float]
 ) -> list[Proposal]:
-    """The promising terms of each kind, for weighted residuals of variance one. ``edf`` is each variable's so far."""
+    """The promising terms of each kind, for weighted residuals of variance one.
+
+    Each residual has variables that are ``barred``. ``edf`` is each variable's so far.
+    """
     basis = sample.basis
     rows = np.vstack([residuals * sample.roots, sample.roots**2])
 
     def of_variable(v: int) -> list[Proposal]:
-        binned = Binned(basis, v, sample.design.values[v], rows, edf.get(v, 0))
-        return [proposal for kind in DETAIL for proposal in kind.propose(binned)]
+        allowed = [j for j, own in enumerate(barred) if v not in own]
+        found = []
+        for first in range(0, len(allowed), _RESIDUALS_AT_ONCE):
+            some = allowed[first : first + _RESIDUALS_AT_ONCE]
+            binned = Binned(basis, v, sample.design.values[v], rows[[*some, -1]], edf.get(v, 0))
+            for kind in DETAIL:
+                found += [proposal._replace(residual=some[proposal.residual]) for proposal in kind.propose(binned)]
+        return found
 
     scanned = [v for v in variables if basis.can_curve(v) and basis.margins[v].distinct >= MIN_DETAIL_VALUES]
     mapping = thread_map if scanned and rows.size > _THREADED_CELLS else map
@@ -104,7 +114,7 @@ def _scan_grids(
         if barred[j].isdisjoint(term.variables):
             sample.basis.add_cells(term.variables, sample.design)
             # The cells have about half the information of the bumps, so the log p-value is doubled.
-            proposals.append(Proposal(j, term.block(sample.basis, 1), -(z[t, j].max() ** 2)))
+            proposals.append(Proposal(j, term, -(z[t, j].max() ** 2), resolution=1))
     return proposals
 
 

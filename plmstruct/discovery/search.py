@@ -135,7 +135,7 @@ def _smooth_blocks(search: Search) -> list[Block]:
     found = [term for term in fit.terms if term.variables[0] not in search.nuisance]
     budget = _SCANNED_CELLS / fit.sample.n
     catalogue = Catalogue.of(fit.sample.basis, search.candidates.variables, search.nuisance, found, budget)
-    (ranked,) = search.selector().rank_products(fit.sample, catalogue, fit.residual[None])
+    (ranked,) = search.selector().rank_products(fit.sample, catalogue, fit.residual[None], [set()])
     return shortlist(filter(search.is_untried, ranked), _TESTED_COLUMNS)
 
 
@@ -149,7 +149,7 @@ def _detail_blocks(search: Search) -> list[Block]:
     interactions = [term for term in fit.terms if len(term.curved_variables) > 1]
     scanned = fit.without(interactions) if interactions else fit
     variables = search.candidates.variables + search.nuisance
-    proposals = scan_detail(fit.sample, variables, scanned.residual[None] / np.sqrt(scanned.scale), edf)
+    proposals = scan_detail(fit.sample, variables, scanned.residual[None] / np.sqrt(scanned.scale), [set()], edf)
     return list(filter(search.is_untried, search.selector().rank(proposals)))
 
 

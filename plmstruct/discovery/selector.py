@@ -49,15 +49,18 @@ class Selector:
         share = self.least_share + self.column_share * columns
         return -share * self.df / 2 if self.settled.issuperset(term.variables) else 0.0
 
-    def rank_products(self, sample: Sample, catalogue: Catalogue, residuals: Floats) -> Iterator[Iterator[Block]]:
-        """For each residual, the curves and products whose rough p-values pass, the best first."""
+    def rank_products(
+        self, sample: Sample, catalogue: Catalogue, residuals: Floats, barred: Sequence[set[int]]
+    ) -> Iterator[Iterator[Block]]:
+        """For each residual, the curves and products that pass and hold no ``barred`` variable, the best first."""
         is_settled = np.isin(catalogue.variables, [-1, *self.settled]).all(axis=1)  # -1 is padding
         by_level = np.log(self.level / self.candidates.of_products(catalogue.variables))
         by_share = is_settled * -self.least_share * self.df / 4  # a rough score may show only half of a term's share
         thresholds = np.minimum(by_level, by_share) + self.allowance
-        for squares in squared_z(sample, catalogue.columns, residuals):
+        for squares, own_barred in zip(squared_z(sample, catalogue.columns, residuals), barred):
             log_p, resolutions = catalogue.log_p_values(squares, -thresholds.max(initial=-np.inf))
             passing = np.flatnonzero(log_p < thresholds)
+            passing = passing[~(catalogue.variables[passing, :, None] == list(own_barred)).any(axis=(1, 2))]
             ranked = passing[np.argsort((log_p - thresholds)[passing].round(TIED), kind="stable")]
             yield map(self._block_to_test, map(catalogue.term, ranked), resolutions[ranked].tolist())
 
@@ -70,9 +73,13 @@ class Selector:
     def rank(self, proposals: Iterable[Proposal]) -> list[Block]:
         """The proposed blocks whose rough p-values pass, the best first."""
         excess = {}
-        for _, block, log_p in proposals:
+        for _, term, log_p, resolution in {proposal.term: proposal for proposal in proposals}.values():
+            by_level = self._by_level(term)
+            if log_p - by_level >= self.allowance:  # as most are, and they need no block
+                continue
+            block = term.block(self.candidates.basis, resolution)
             if block.columns:
-                threshold = min(self._by_level(block.term), self._by_share(block.term, block.ends[0]) / 2)
+                threshold = min(by_level, self._by_share(term, block.ends[0]) / 2)
                 excess[block] = round(log_p - threshold, TIED)
         return sorted((block for block in excess if excess[block] < self.allowance), key=excess.__getitem__)
 

@@ -14,6 +14,7 @@ from functools import cached_property
 import numpy as np
 
 from plmstruct.arrays import TINY, Floats
+from plmstruct.basis.functions import Column
 from plmstruct.data.sampling import subsample
 from plmstruct.discovery.catalogue import Catalogue
 from plmstruct.discovery.resolution import crowding
@@ -24,7 +25,7 @@ from plmstruct.fitting.reml import Fit
 from plmstruct.inference.adjustment import Adjustment, Controls
 from plmstruct.inference.model import Model, Slope
 from plmstruct.inference.standing import standing_controls
-from plmstruct.terms.base import Block, Term
+from plmstruct.terms.base import Block, Proposal, Term
 from plmstruct.terms.multiplicity import Candidates
 from plmstruct.terms.waves import Waves
 
@@ -35,6 +36,7 @@ _FOLLOWED_SHARE = 0.01
 _SEARCHED_ROWS = 10_000  # they show a control with the least share at six standard errors, so more would add little
 _VARIANCE = 0.1  # the prior variance of a selected control's columns, over that of the error
 _TESTED_COLUMNS = 100  # for a slope in one round
+_COLUMNS_AT_ONCE = 1_000
 _SCANNED_PRODUCTS = 1_000  # of each order above pairs
 
 
@@ -58,6 +60,21 @@ def _weights_of(adjustment: Adjustment, slopes: Iterable[Slope]) -> Iterator[_We
             half = half - q @ (half @ q)
             if half.any():  # a subsample may lack a rare level
                 yield _Weights(slope, half / np.linalg.norm(half), q, barred)
+
+
+def _batches(shortlists: dict[_Weights, list[Block]]) -> Iterator[dict[_Weights, list[Block]]]:
+    """Shortlists share one Gram matrix, since they overlap. But none needs its products with another's columns."""
+    batch: dict[_Weights, list[Block]] = {}
+    columns: set[Column] = set()
+    for weights, blocks in shortlists.items():
+        if blocks:
+            batch[weights] = blocks
+            columns.update(*(block.columns for block in blocks))
+        if len(columns) > _COLUMNS_AT_ONCE:
+            yield batch
+            batch, columns = {}, set()
+    if batch:
+        yield batch
 
 
 @dataclass(frozen=True)
@@ -88,14 +105,14 @@ class _Round:
         return list(filter(self._is_new, selected))
 
     def _select_among(self, ranked: Mapping[_Weights, Iterable[Block]]) -> dict[Slope, list[Block]]:
-        shortlists = {}
-        for weights, blocks in ranked.items():
-            allowed = (block for block in blocks if weights.barred.isdisjoint(block.term.variables))
-            shortlists[weights] = shortlist(filter(self._is_new, allowed), _TESTED_COLUMNS)
-        if not any(shortlists.values()):
-            return {}
-        rest = Remainder.of(self.fit, itertools.chain(*shortlists.values()))
-        return {own.slope: self._select(own, blocks, rest) for own, blocks in shortlists.items() if blocks}
+        shortlists = {
+            weights: shortlist(filter(self._is_new, blocks), _TESTED_COLUMNS) for weights, blocks in ranked.items()
+        }
+        selected: dict[Slope, list[Block]] = {}
+        for batch in _batches(shortlists):
+            rest = Remainder.of(self.fit, itertools.chain(*batch.values()))
+            selected |= {weights.slope: self._select(weights, blocks, rest) for weights, blocks in batch.items()}
+        return selected
 
     @cached_property
     def _responses(self) -> Floats:
@@ -109,15 +126,19 @@ class _Round:
         sample = self.fit.sample
         sources = self.selector.candidates.variables
         catalogue = Catalogue.of(sample.basis, sources, (), self.taken, _SCANNED_PRODUCTS)
-        smooth = self.selector.rank_products(sample, catalogue, self._responses)
+        smooth = self.selector.rank_products(sample, catalogue, self._responses, [own.barred for own in self.weights])
         selected = self._select_among(dict(zip(self.weights, smooth)))
 
         idle = [j for j, own in enumerate(self.weights) if not selected.get(own.slope)]
         if not idle:
             return selected
-        proposals = scan_detail(sample, sources, self._responses[idle], {})
-        proposals += scan_waves(sample, sources, self._responses[idle], [self.weights[j].barred for j in idle])
-        ranked = {self.weights[j]: self.selector.rank([p for p in proposals if idle[p.residual] == j]) for j in idle}
+        responses = self._responses[idle]
+        barred = [self.weights[j].barred for j in idle]
+        proposals = scan_detail(sample, sources, responses, barred, {}) + scan_waves(sample, sources, responses, barred)
+        by_weights: dict[_Weights, list[Proposal]] = {self.weights[j]: [] for j in idle}
+        for proposal in proposals:
+            by_weights[self.weights[idle[proposal.residual]]].append(proposal)
+        ranked = {weights: self.selector.rank(own) for weights, own in by_weights.items()}
         return selected | self._select_among(ranked)
 
     def surface(self) -> dict[Slope, list[Block]]:
@@ -128,8 +149,8 @@ class _Round:
         barred = [own.barred for own in self.weights]
         proposals = scan_surfaces(self.fit.sample, sources, self._responses, barred, self.taken)
         proposals.sort(key=lambda proposal: round(proposal.log_p, TIED))
-        for block in dict.fromkeys(proposal.block for proposal in proposals):
-            ranked = {self.weights[own.residual]: selector.rank([own]) for own in proposals if own.block is block}
+        for term in dict.fromkeys(proposal.term for proposal in proposals):
+            ranked = {self.weights[own.residual]: selector.rank([own]) for own in proposals if own.term == term}
             selected = replace(self, selector=selector)._select_among(ranked)
             if any(selected.values()):
                 return selected

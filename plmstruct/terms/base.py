@@ -142,11 +142,12 @@ class Term(ABC):
 
 
 class Proposal(NamedTuple):
-    """A block that a scan suggests for one of several residuals, with a rough p-value that is not yet adjusted."""
+    """A term that a scan suggests for one of several residuals, with a rough p-value that is not yet adjusted."""
 
     residual: int
-    block: Block
+    term: Term
     log_p: float
+    resolution: int = 0
 
 
 def members(terms: Iterable[Term]) -> set[int]:

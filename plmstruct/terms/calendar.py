@@ -95,7 +95,7 @@ class Calendar(Levels):
                 nested = [own[:high] for high in _HARMONICS[1:]]
                 log_p = min(log_p_value(part.sum(), 2.0 * len(part)) for part in nested)
                 if log_p < PROMISING:
-                    yield Proposal(j, term.block(binned.basis, len(RESOLUTION_SHARES) - 1), log_p)
+                    yield Proposal(j, term, log_p, resolution=len(RESOLUTION_SHARES) - 1)
 
 
 def calendars_among(terms: Iterable[Term]) -> list[Calendar]:

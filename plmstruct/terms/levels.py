@@ -56,7 +56,7 @@ class Heaps(Levels):
         for j, statistic in enumerate(binned.value_squares.sum(axis=1).tolist()):
             log_p = log_p_value(statistic, float(count))
             if count >= MIN_DETAIL_VALUES and log_p < PROMISING:
-                yield Proposal(j, cls((binned.v,)).block(binned.basis), log_p)
+                yield Proposal(j, cls((binned.v,)), log_p)
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ class Point(Heaps):
         largest = binned.value_squares.max(axis=1, initial=0)
         for j in np.flatnonzero(-largest < PROMISING).tolist():
             at = float(binned.margin.repeated[binned.value_squares[j].argmax()])
-            yield Proposal(j, cls((binned.v,), at).block(binned.basis), -largest[j] / 2)
+            yield Proposal(j, cls((binned.v,), at), -largest[j] / 2)
 
 
 @dataclass(frozen=True)

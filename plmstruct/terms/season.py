@@ -88,7 +88,7 @@ class Season(Term):
         for j in np.flatnonzero(binned.periodogram[:, first:].max(axis=1) > least).tolist():
             for peak, harmonic, log_p in _peaks(binned.periodogram[j].astype(float), first):
                 term = cls((binned.v,), _period(binned, j, peak, harmonic) * binned.width)
-                yield Proposal(j, term.block(binned.basis, len(RESOLUTION_SHARES) - 1), log_p)
+                yield Proposal(j, term, log_p, resolution=len(RESOLUTION_SHARES) - 1)
 
 
 def _over_neighbours(power: Floats) -> Floats:
