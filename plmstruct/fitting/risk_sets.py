@@ -153,7 +153,7 @@ class Baseline(Absorber):
     def log_likelihood(self) -> float:
         return float(self._event_terms - self._mean_weights @ np.log(self._left))
 
-    @property
+    @cached_property
     def cumulative_hazard(self) -> Floats:
         return self._hazards[0].cumsum()
 
