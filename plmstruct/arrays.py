@@ -38,6 +38,10 @@ def sums_of_squares(matrix: Floats) -> Floats:
     return np.einsum("ij,ij->i", matrix, matrix)
 
 
+def add_to_diagonal(matrix: Floats, values: Floats | float) -> None:
+    matrix.flat[:: len(matrix) + 1] += values
+
+
 def covariance_factor(covariance: Floats) -> Floats:
     """A matrix F with F F' = covariance, at any scales of its rows."""
     scales = np.sqrt(covariance.diagonal().clip(0)) + TINY

@@ -112,7 +112,7 @@ def test_other_dtypes_and_layouts_compile_nothing_new(curved):
     X.flags.writeable = False
     for table in (X, np.asfortranarray(X), X.astype(np.float32), (X * 100).astype(int), X[:, :1], X[:, ::2]):
         plmstruct.fit(table, y, absorb=np.arange(300) % 25).summary()
-    kernels = columns.fill_columns, columns.column_scores, gram.forward_select, gram.whiten, groups.jackknife_residuals
+    kernels = columns.fill_columns, gram.forward_select, gram.whiten, groups.jackknife_residuals
     assert [len(kernel.signatures) for kernel in kernels] == [1] * len(kernels)
 
 

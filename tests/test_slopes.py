@@ -167,7 +167,7 @@ def test_a_code_in_a_held_control_is_adjusted_for(rng):
 
 
 def test_standing_controls_do_not_use_up_few_clusters(rng, monkeypatch):
-    monkeypatch.setattr(controls, "_selected_blocks", lambda *_: {})
+    monkeypatch.setattr(controls, "_search", lambda adjustment, _: (adjustment, {}))
     cluster = np.arange(3000) % 30
     X = pd.DataFrame(rng.normal(size=(30, 6))[cluster]).add_prefix("x")
     y = X.sum(axis=1) + rng.normal(size=30)[cluster] + rng.normal(size=3000)

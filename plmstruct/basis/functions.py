@@ -5,6 +5,7 @@ A *column* of the model is a product of up to five of these functions, and is wr
 
 import copy
 import functools
+import itertools
 import threading
 from collections.abc import Collection, Sequence
 from typing import Any
@@ -45,7 +46,9 @@ CONSTANT = column_of()
 
 
 def as_array(columns: Sequence[Column] | Ints) -> Ints:
-    return np.asarray(columns, dtype=np.int64).reshape(-1, MAX_ORDER)
+    if isinstance(columns, np.ndarray):
+        return columns
+    return np.fromiter(itertools.chain.from_iterable(columns), np.int64).reshape(-1, MAX_ORDER)
 
 
 @functools.cache
@@ -90,7 +93,7 @@ class Basis:
         self.order = sorted(range(len(precedence)), key=precedence.__getitem__)
         self.falls = [correlation < 0 for correlation in correlations]  # a direction that negating a column reverses
         self.loadings = np.empty((0, len(self.margins)))
-        self.blocks: dict[Any, Any] = {}  # the terms' columns, kept once they are listed
+        self.listed: dict[Any, Any] = {}  # the columns of terms and of scans, kept once they are worked out
         self.cells: dict[tuple[int, ...], list[tuple[Floats, Floats]]] = {}  # see ``add_cells``
         self._numbers: dict[tuple[float, ...], int] = {}
         self._functions: list[tuple[float, ...]] = [(0.0,) * 6]
@@ -104,9 +107,8 @@ class Basis:
         curved = filter(self.can_curve, range(len(self.margins)))
         modes = [(v, degree) for v in curved for degree in range(1, _CENTRED_DEGREES + 1)]
         columns = as_array([column_of(self.function(TABLE, *mode)) for mode in modes])
-        sums = np.zeros((2, len(modes)))
-        kernels.column_scores(design.values, 0, *self.arrays(), columns, np.ones(design.n), sums)
-        return dict(zip(modes, (sums[0] / design.n).tolist()))
+        sums, _ = self.moments(design.values, columns, np.ones(design.n))
+        return dict(zip(modes, (sums / design.n).tolist()))
 
     def analytic(self) -> "Basis":
         """The same functions of analytic warps, for second derivatives."""
@@ -116,7 +118,7 @@ class Basis:
         return other
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_arrays": None, "blocks": {}}
+        return self.__dict__ | {"_arrays": None, "listed": {}}
 
     def function(self, form: int, v: int, a: float = 0, b: float = 0, shift: float = 0, scale: float = 1) -> int:
         """The number of (f(v; a, b) - shift) * scale, where f has one of the forms in ``kernels.columns``."""
@@ -255,12 +257,17 @@ class Basis:
         numbers = as_array(columns)
         return np.where(numbers > 0, self.arrays()[2][numbers, 1], -1).astype(int)
 
+    def incidence(self, columns: Sequence[Column] | Ints) -> Mask:
+        """The design's variables by columns: whether the column depends on the variable, if only through an index."""
+        owners = self.variables_of(columns)
+        found = np.zeros((len(self.margins) + 1, len(owners)), dtype=bool)  # the last row is the padding's
+        found[owners.T, np.arange(len(owners))] = True
+        count = self.loadings.shape[1]
+        return found[:count] | ((self.loadings.T != 0) @ found[count:-1])
+
     def holds(self, columns: Sequence[Column] | Ints, variables: Collection[int]) -> Mask:
-        """Whether each column depends on any of these variables, if only through an index."""
-        is_touched = np.zeros(len(self.margins) + 1, dtype=bool)  # the last entry is the padding's
-        is_touched[list(variables)] = True
-        is_touched[self.loadings.shape[1] : -1] = self.loadings[:, list(variables)].any(axis=1)
-        return is_touched[self.variables_of(columns)].sum(axis=1) > 0
+        """Whether each column depends on any of these variables."""
+        return np.logical_or.reduce(self.incidence(columns)[list(variables)])
 
     def changes(self, columns: Ints, v: int, levels: Floats) -> Mask:
         """Whether each column can differ between these levels of a factor: it holds no dummy of some other level."""
@@ -276,7 +283,9 @@ class Basis:
         start, stop, _ = rows.indices(values.shape[1])
         out = np.empty((len(columns), stop - start))
         weights = np.ones(stop - start) if weights is None else weights
-        kernels.fill_columns(np.ascontiguousarray(values), start, *self.arrays(), as_array(columns), weights, out)
+        kernels.fill_columns(
+            np.ascontiguousarray(values), start, *self.arrays(), as_array(columns), weights, False, out
+        )
         return out
 
     def combine(self, values: Floats, columns: Sequence[Column] | Ints, coefficients: Floats) -> Floats:
@@ -289,11 +298,17 @@ class Basis:
 
         return by_rows(coefficients.shape[:-1], values.shape[1], len(numbers), combined)
 
-    def sums(self, values: Floats, columns: Ints, weights: Floats) -> Floats:
-        """Each column's weighted sum over the rows."""
-        return sum_over_rows(
-            len(weights), len(columns), lambda rows: self.evaluate(values, columns, rows) @ weights[rows]
-        )
+    def moments(self, values: Floats, columns: Ints, weights: Floats) -> Floats:
+        """Of each column times the weights, the sum over the rows and the sum of squares."""
+        arrays = self.arrays()
+        values = np.ascontiguousarray(values)
+
+        def on_chunk(rows: slice) -> Floats:
+            out = np.zeros((len(columns), 2))
+            kernels.fill_columns(values, rows.start, *arrays, columns, weights[rows], True, out)
+            return out.T
+
+        return sum_over_rows(len(weights), len(columns) // 8, on_chunk)  # no column is stored, so chunks can be long
 
     def gram(self, values: Floats, columns: Sequence[Column] | Ints) -> Floats:
         """The columns' inner products at these values, with no weights and no absorbed effects."""

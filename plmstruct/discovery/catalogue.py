@@ -5,6 +5,7 @@ import itertools
 import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from plmstruct.terms.base import Term
 from plmstruct.terms.multiplicity import RESOLUTION_SHARES
 from plmstruct.terms.product import product
 
+_LOG_SHARES = np.log(RESOLUTION_SHARES)
 _HIGHEST_DEGREE = 10
 # For each order, the degrees that are scanned at each resolution.
 _DEGREES: dict[int, list[list[tuple[int, ...]]]] = {
@@ -53,19 +55,61 @@ class _Factors:
         table = np.array(rows, dtype=np.int64).reshape(-1, _HIGHEST_DEGREE + 3)
         return cls(table[:, 0], table[:, 1], table[:, 2:])
 
-    def products(self, order: int, paired: Collection[int], most: float, found: Collection[Term]) -> Ints:
-        """Sets of ``order`` factors. Above pairs, if there are over ``most``, only those that extend a found term."""
+    def usable(self, order: int, paired: Collection[int]) -> Ints:
+        """The factors that may stand in a curve or product of this order."""
         if order == 1:
-            return np.flatnonzero(self.functions[:, 2])[:, None]
-        usable = np.flatnonzero((self.rank < _SCANNED_LEVELS.get(order, 1)) & np.isin(self.variable, list(paired)))
-        if order == 2 or math.comb(len(usable), order) <= most:
-            chosen = usable[_combinations(len(usable), order)]
-        else:
-            first_of = self.variable.tolist().index
-            cores = [list(map(first_of, term.variables)) for term in found if len(term.variables) == order - 1]
-            extended = np.array([[*core, last] for core in cores for last in usable], dtype=np.int64)
-            chosen = np.unique(np.sort(extended.reshape(-1, order)), axis=0)
-        return chosen[np.diff(self.variable[chosen]).all(axis=1)]
+            return np.flatnonzero(self.functions[:, 2])
+        is_paired = np.array([v in paired for v in self.variable.tolist()], dtype=bool)
+        return np.flatnonzero(is_paired & (self.rank < _SCANNED_LEVELS.get(order, 1)))
+
+    def extensions(self, cores: Sequence[tuple[int, ...]], usable: Ints) -> Ints:
+        """The sets of factors that add a usable one to one of these sets of variables."""
+        first_of = self.variable.tolist().index
+        extended = np.array([[*map(first_of, core), last] for core in cores for last in usable], dtype=np.int64)
+        return np.unique(np.sort(extended), axis=0)
+
+    def catalogue(self, chosen: Ints, budget: float) -> "Catalogue":
+        """Of these sets of factors, with the resolutions that fit in eight times ``budget`` columns, or the first."""
+        owners = self.variable[chosen]
+        chosen = chosen[(owners[:, 1:] != owners[:, :-1]).all(axis=1)]
+        count, order = chosen.shape
+
+        # The levels of a factor make one term.
+        position = np.cumsum(self.rank == 0) - 1  # of each factor's variable
+        _, firsts, term = np.unique(position[chosen] @ len(position) ** np.arange(order), True, True)
+        variables = np.full((len(firsts), MAX_ORDER), -1)
+        variables[:, :order] = self.variable[chosen[firsts]]
+
+        sizes = itertools.accumulate(map(len, _DEGREES[order]))
+        affordable = max(sum(order == 1 or count * size <= 8 * budget for size in sizes), 1)
+        scanned = [(r, *degrees) for r, own in enumerate(_DEGREES[order][:affordable]) for degrees in own]
+        resolution, degrees = np.split(np.array(scanned), [1], axis=1)
+        functions = self.functions[chosen, degrees[:, None]]
+        exists = functions.all(axis=2)
+        columns = np.zeros((np.count_nonzero(exists), MAX_ORDER), dtype=np.int64)
+        columns[:, :order] = functions[exists]
+        return Catalogue(variables, columns, (term * len(RESOLUTION_SHARES) + resolution)[exists])
+
+
+class _Complete(NamedTuple):
+    """What does not change in the course of a search."""
+
+    factors: _Factors
+    catalogue: "Catalogue"  # of the orders that are scanned whole
+    usable: dict[int, Ints]  # the factors of each other order
+
+    @classmethod
+    def of(cls, basis: Basis, paired: Sequence[int], curved: Sequence[int], budget: float) -> "_Complete":
+        factors = _Factors.of(basis, [*paired, *curved])
+        parts = []
+        of_other_orders = {}
+        for order in _DEGREES:
+            usable = factors.usable(order, paired)
+            if order > 2 and math.comb(len(usable), order) > budget:
+                of_other_orders[order] = usable
+            elif order <= max(len(usable), 1):
+                parts.append(factors.catalogue(usable[_combinations(len(usable), order)], budget))
+        return cls(factors, Catalogue.joined(parts), of_other_orders)
 
 
 @dataclass(frozen=True)
@@ -80,32 +124,28 @@ class Catalogue:
     ) -> "Catalogue":
         """The products of ``paired``, and the curves of those and of ``curved``.
 
-        It holds every pair, and each higher order that has at most ``budget`` products. Each order has the resolutions
-        that fit in eight times as many columns, and at least one.
+        It holds every pair, and each higher order that has at most ``budget`` products. Of the other orders it holds
+        the products that extend a ``found`` term.
         """
-        variables = [*paired, *curved]
-        factors = _Factors.of(basis, variables)
-        position = np.cumsum(factors.rank == 0) - 1  # of each factor's variable
-        terms, columns, cells = [], [], []
-        count = 0
-        for order, resolutions in _DEGREES.items():
-            chosen = factors.products(order, paired, budget, found)
-            # The levels of a factor make one term.
-            _, firsts, term = np.unique(position[chosen] @ len(variables) ** np.arange(order), True, True)
-            terms.append(np.full((len(firsts), MAX_ORDER), -1))
-            terms[-1][:, :order] = factors.variable[chosen[firsts]]
+        key = tuple(paired), tuple(curved), budget
+        complete = basis.listed.get(key) or basis.listed.setdefault(key, _Complete.of(basis, *key))
+        parts = [complete.catalogue]
+        for order, usable in complete.usable.items():
+            cores = [term.variables for term in found if len(term.variables) == order - 1]
+            if cores:
+                parts.append(complete.factors.catalogue(complete.factors.extensions(cores, usable), budget))
+        return cls.joined(parts)
 
-            sizes = len(chosen) * np.cumsum(list(map(len, resolutions)))
-            affordable = resolutions if order == 1 else resolutions[: max(np.sum(sizes <= 8 * budget), 1)]
-            degrees = np.concatenate(affordable)
-            resolution = np.repeat(np.arange(len(affordable)), list(map(len, affordable)))
-            functions = np.zeros((len(degrees), len(chosen), MAX_ORDER), dtype=np.int64)
-            functions[:, :, :order] = factors.functions[chosen, degrees[:, None]]
-            exists = functions[:, :, :order].all(axis=2)
-            columns.append(functions[exists])
-            cells.append(((count + term) * len(RESOLUTION_SHARES) + resolution[:, None])[exists])
-            count += len(firsts)
-        return cls(np.concatenate(terms), np.concatenate(columns), np.concatenate(cells))
+    @classmethod
+    def joined(cls, parts: Sequence["Catalogue"]) -> "Catalogue":
+        if len(parts) == 1:
+            return parts[0]
+        earlier_terms = itertools.accumulate((len(part.variables) for part in parts), initial=0)
+        return cls(
+            np.concatenate([part.variables for part in parts]),
+            np.concatenate([part.columns for part in parts]),
+            np.concatenate([part.cells + count * len(RESOLUTION_SHARES) for part, count in zip(parts, earlier_terms)]),
+        )
 
     def term(self, position: int) -> Term:
         return product(v for v in self.variables[position].tolist() if v >= 0)
@@ -117,5 +157,5 @@ class Catalogue:
         """
         log_p = np.empty(len(self.variables))
         resolutions = np.empty(len(self.variables), dtype=np.int64)
-        least_log_p(squares.astype(float, copy=False), self.cells, np.log(RESOLUTION_SHARES), least, log_p, resolutions)
+        least_log_p(squares.astype(float, copy=False), self.cells, _LOG_SHARES, least, log_p, resolutions)
         return log_p, resolutions

@@ -8,9 +8,8 @@ import numpy as np
 
 from plmstruct.arrays import TINY, Floats, Ints
 from plmstruct.basis.margin import MIN_DETAIL_VALUES
-from plmstruct.chunks import chunks_of, sum_over_rows
+from plmstruct.chunks import chunks_of
 from plmstruct.fitting.sample import Sample
-from plmstruct.kernels.columns import column_scores
 from plmstruct.kernels.groups import FINEST_GRID, cell_statistics
 from plmstruct.runtime import thread_map
 from plmstruct.terms.base import Proposal, Term, members
@@ -21,23 +20,12 @@ from plmstruct.terms.waves import Surface, Waves
 _COLUMNS_AT_ONCE = 256
 _RESIDUALS_AT_ONCE = 32  # each may take 65,536 bins
 _GRID_SIDE = math.isqrt(FINEST_GRID)
+# With a zero before each bit. One of these plus twice another numbers a square grid by nested quarters.
+_INTERLEAVED = np.array([int(f"{cell:b}", 4) for cell in range(_GRID_SIDE)])
 _GRIDS = 3
 _PROMISING_Z = 3.0
 _SCANNED_PAIR_ROWS = 50_000_000
 _THREADED_CELLS = 30_000  # with fewer, waking a thread costs more than it saves
-
-
-def _of_one_residual(sample: Sample, columns: Ints, weighted: Floats) -> Floats:
-    """In a kernel that stores no column."""
-    arrays = sample.basis.arrays()
-
-    def sums(rows: slice) -> Floats:
-        out = np.zeros((2, len(columns)))
-        column_scores(sample.design.values, rows.start, *arrays, columns, weighted[rows], out)
-        return out
-
-    totals, squares = sum_over_rows(sample.n, len(columns) // 8, sums)
-    return totals**2 / (squares + TINY)
 
 
 def squared_z(sample: Sample, columns: Ints, residuals: Floats) -> Floats:
@@ -47,7 +35,8 @@ def squared_z(sample: Sample, columns: Ints, residuals: Floats) -> Floats:
     """
     weighted = residuals * sample.roots / np.sqrt(sample.mean_weight)
     if len(residuals) == 1:
-        return _of_one_residual(sample, columns, weighted[0])[None]
+        totals, squares = sample.basis.moments(sample.design.values, columns, weighted[0])
+        return (totals**2 / (squares + TINY))[None]
     single = weighted.astype(np.float32)  # rough scores need no more
     squared = single**2
 
@@ -78,7 +67,8 @@ def scan_detail(
         found = []
         for first in range(0, len(allowed), _RESIDUALS_AT_ONCE):
             some = allowed[first : first + _RESIDUALS_AT_ONCE]
-            binned = Binned(basis, v, sample.design.values[v], rows[[*some, -1]], edf.get(v, 0))
+            own_rows = rows if len(some) == len(residuals) else rows.take([*some, -1], axis=0)
+            binned = Binned(basis, v, sample.design.values[v], own_rows, edf.get(v, 0))
             for kind in DETAIL:
                 found += [proposal._replace(residual=some[proposal.residual]) for proposal in kind.propose(binned)]
         return found
@@ -88,28 +78,25 @@ def scan_detail(
     return list(itertools.chain.from_iterable(mapping(of_variable, scanned)))
 
 
-def _interleaved(cells: Ints) -> Ints:
-    """With a zero before each bit. One of these plus twice another numbers a square grid by nested quarters."""
-    return np.array([int(f"{cell:b}", 4) for cell in range(_GRID_SIDE)])[cells]
-
-
 def _cells(sample: Sample, v: int) -> Ints:
     """Each row's, on the finest grid of the warped variable."""
-    warped = np.nan_to_num(sample.basis.margins[v].warped(sample.design.values[v]))
+    warped = sample.basis.margins[v].warped(sample.design.values[v])
     rising = 1 - warped if sample.basis.falls[v] else warped
-    return (rising * FINEST_GRID).clip(0, FINEST_GRID - 1).astype(np.int64)
+    return np.fmin(np.fmax(rising * FINEST_GRID, 0), FINEST_GRID - 1).astype(np.int64)
 
 
 def _scan_grids(
     sample: Sample, grids: Sequence[tuple[Waves, Ints, Ints]], residuals: Floats, barred: Sequence[set[int]]
 ) -> list[Proposal]:
     """The terms whose cells hold residuals that are alike. Each residual has variables that are ``barred``."""
+    if not grids:
+        return []
     weighted = residuals * sample.roots
     z = np.empty((len(grids), len(residuals), _GRIDS))
     for (_, first, second), out in zip(grids, z):
         cell_statistics(first, second, weighted, out)
     proposals = []
-    for t, j in np.argwhere(z.max(axis=2, initial=0) > _PROMISING_Z).tolist():
+    for t, j in np.argwhere(z.max(axis=2) > _PROMISING_Z).tolist():
         term = grids[t][0]
         if barred[j].isdisjoint(term.variables):
             sample.basis.add_cells(term.variables, sample.design)
@@ -133,7 +120,7 @@ def scan_surfaces(
     paired = list(filter(sample.basis.is_continuous, variables))
     if math.comb(len(paired), 2) * len(residuals) * (sample.n + FINEST_GRID) > _SCANNED_PAIR_ROWS:
         paired = [v for v in paired if v in members(found)]
-    cells = {v: _interleaved(_cells(sample, v) // _GRID_SIDE) for v in paired}
+    cells = {v: _INTERLEAVED[_cells(sample, v) // _GRID_SIDE] for v in paired}
     doubled = {v: 2 * own for v, own in cells.items()}
     grids = [(Surface((min(a, b), max(a, b))), cells[a], doubled[b]) for a, b in itertools.combinations(paired, 2)]
     return _scan_grids(sample, grids, residuals, barred)

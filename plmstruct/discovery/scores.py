@@ -34,16 +34,16 @@ class Remainder:
     @classmethod
     def of(cls, fit: Fit, blocks: Iterable[Block]) -> "Remainder":
         columns = list(dict.fromkeys(column for block in blocks for column in block.columns))
-        gram = fit.sample.gram(fit.columns + columns)
         first = len(fit.columns) + 1
-        overlap = fit.root @ gram[1:first, first:]
+        products = fit.sample.gram(fit.columns + columns, first)
+        overlap = fit.root @ products[1:first]
         return cls(
             fit=fit,
             places={column: j for j, column in enumerate(columns)},
             overlap=overlap,
-            gram=gram[first:, first:] - overlap.T @ overlap,
-            scores=gram[0, first:] - fit.effects @ overlap,
-            floor=_NEW * fit.sample.raw_squares(columns, gram.diagonal()[first:]),
+            gram=products[first:] - overlap.T @ overlap,
+            scores=products[0] - fit.effects @ overlap,
+            floor=_NEW * fit.sample.raw_squares(columns, products[first:].diagonal()),
         )
 
     def positions(self, blocks: Iterable[Block]) -> Ints:
@@ -52,12 +52,12 @@ class Remainder:
     def part(self, blocks: Iterable[Block]) -> "Remainder":
         """Of these blocks' columns alone."""
         columns = list(dict.fromkeys(column for block in blocks for column in block.columns))
-        at = [self.places[column] for column in columns]
+        at = np.array([self.places[column] for column in columns], dtype=np.int64)
         return Remainder(
             fit=self.fit,
             places={column: j for j, column in enumerate(columns)},
-            overlap=self.overlap[:, at],
-            gram=self.gram[np.ix_(at, at)],
+            overlap=self.overlap.take(at, axis=1),
+            gram=self.gram.take(at, axis=0).take(at, axis=1),
             scores=self.scores[at],
             floor=self.floor[at],
         )

@@ -4,13 +4,14 @@ A scan ranks the terms by how far their rough p-values pass a threshold. The bes
 selection takes from it, by exact least squares, those that pass given the better ones.
 """
 
+import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from plmstruct.arrays import Floats
+from plmstruct.arrays import Floats, add_to_diagonal
 from plmstruct.discovery.catalogue import Catalogue
 from plmstruct.discovery.scan import squared_z
 from plmstruct.discovery.scores import Remainder
@@ -18,7 +19,7 @@ from plmstruct.fitting.sample import Sample
 from plmstruct.kernels.gram import forward_select
 from plmstruct.terms.base import Block, Proposal, Term
 from plmstruct.terms.curve import FIRST_RESOLUTION
-from plmstruct.terms.multiplicity import RESOLUTION_SHARES, Candidates
+from plmstruct.terms.multiplicity import RESOLUTION_SHARES, Candidates, count_among
 
 ENTRY = 0.5  # the adjusted p-value at which a term is selected
 TIED = 4  # decimals to which log p-values are compared: of terms that say the same, the first in Basis.order is taken
@@ -53,16 +54,18 @@ class Selector:
         self, sample: Sample, catalogue: Catalogue, residuals: Floats, barred: Sequence[set[int]]
     ) -> Iterator[Iterator[Block]]:
         """For each residual, the curves and products that pass and hold no ``barred`` variable, the best first."""
-        is_settled = np.isin(catalogue.variables, [-1, *self.settled]).all(axis=1)  # -1 is padding
+        is_settled = count_among(catalogue.variables, set(range(len(sample.design.variables))) - self.settled) == 0
         by_level = np.log(self.level / self.candidates.of_products(catalogue.variables))
         by_share = is_settled * -self.least_share * self.df / 4  # a rough score may show only half of a term's share
         thresholds = np.minimum(by_level, by_share) + self.allowance
+        least = -thresholds.max(initial=-np.inf)
         for squares, own_barred in zip(squared_z(sample, catalogue.columns, residuals), barred):
-            log_p, resolutions = catalogue.log_p_values(squares, -thresholds.max(initial=-np.inf))
-            passing = np.flatnonzero(log_p < thresholds)
-            passing = passing[~(catalogue.variables[passing, :, None] == list(own_barred)).any(axis=(1, 2))]
-            ranked = passing[np.argsort((log_p - thresholds)[passing].round(TIED), kind="stable")]
-            yield map(self._block_to_test, map(catalogue.term, ranked), resolutions[ranked].tolist())
+            log_p, resolutions = catalogue.log_p_values(squares, least)
+            (passing,) = np.nonzero(log_p < thresholds)
+            if len(passing):
+                passing = passing[count_among(catalogue.variables[passing], own_barred) == 0]
+                passing = passing[(log_p[passing] - thresholds[passing]).round(TIED).argsort(kind="stable")]
+            yield map(self._block_to_test, map(catalogue.term, passing.tolist()), resolutions[passing].tolist())
 
     def _block_to_test(self, term: Term, resolution: int) -> Block:
         """A scan has no squares and no products of the values, so a small curve or pair is tested with them."""
@@ -103,17 +106,19 @@ class Selector:
     ) -> tuple[list[Block], float]:
         if not blocks:
             return [], 0.0
-        starts = np.cumsum([0, *(len(block.columns) for block in blocks)])
+        starts = np.array([0, *itertools.accumulate(len(block.columns) for block in blocks)])
         max_log_p = np.full(starts[-1], -np.inf)
-        for block, start in zip(blocks, starts):
+        for block, start in zip(blocks, starts.tolist()):
             by_level = self._by_level(block.term)
             for end, share in zip(block.ends, RESOLUTION_SHARES.tolist()):
                 max_log_p[start + end - 1] = min(by_level + math.log(share), self._by_share(block.term, end))
         at = rest.positions(blocks)
-        gram = rest.gram[np.ix_(at, at)] + np.diag(rest.floor[at] / 100)  # or rounding would decide a rank
+        floor = rest.floor[at]
+        gram = rest.gram.take(at, axis=0).take(at, axis=1)
+        add_to_diagonal(gram, floor / 100)  # or rounding would decide a rank
         taken = np.zeros(len(blocks), dtype=np.int64)  # it receives each block's number of columns
         order, gain = forward_select(
-            gram, rest.scores[at], total, self.df, rest.floor[at], starts, max_log_p, int(max(spare, 0)), taken
+            gram, rest.scores[at], total, self.df, floor, starts, max_log_p, int(max(spare, 0)), taken
         )
         return [blocks[j].term.block(self.candidates.basis, blocks[j].ends.index(taken[j])) for j in order], gain
 

@@ -19,46 +19,45 @@ class SingleIndex:
     gain: float  # in the sum of squares
 
 
-def _residuals_on(regressors: Floats, values: Floats) -> tuple[Floats, Floats]:
-    """Of each row of ``values`` on the rows of ``regressors``, with the coefficients."""
-    gram = regressors @ regressors.T + _RIDGE * regressors.shape[1] * np.eye(len(regressors))
-    coefficients = values @ regressors.T @ np.linalg.inv(gram)
-    return values - coefficients @ regressors, coefficients
-
-
 def fit_single_index(null: Fit, points: Floats, start: Floats, free: Ints) -> SingleIndex:
     """To the residual of a fit that holds the plane of ``points``, which are standardised variables by rows.
 
     Only the ``free`` variables have loadings.
     """
     y, roots = null.residual, null.sample.roots
-    plane = np.vstack([roots, points * roots])
     x = points[free]
     loadings = start[free]
+    regressors = np.vstack([roots, points * roots, np.empty((len(_POWERS), len(y)))])
+    powers = regressors[-len(_POWERS) :]  # times the roots
+    ridge = _RIDGE * len(y) * np.eye(len(regressors))
     gain = 0.0
     for _ in range(_MAX_STEPS):
         loadings = loadings / ((loadings @ x).std() + TINY)
         index = loadings @ x
         radius = np.sqrt(index**2 + 4)
-        powers = np.cumprod(np.broadcast_to(index / radius, (len(_POWERS), len(y))), axis=0)
-        regressors = np.vstack([plane, powers * roots])
-        residual, coefficients = _residuals_on(regressors, y)
+        u = index / radius
+        for power, lower in zip(powers, [roots, *powers]):
+            np.multiply(lower, u, out=power)
+        inverse = np.linalg.inv(regressors @ regressors.T + ridge)
+        coefficients = regressors @ y @ inverse
+        residual = y - coefficients @ regressors
 
-        in_u = coefficients[len(plane) :] * _POWERS
-        slope = (in_u[0] + in_u[1:] @ powers[:-1]) * 4 / (radius * radius**2)  # dh/du times du/dt
-        jacobian = _residuals_on(regressors, x * (slope * roots))[0]
+        in_u = coefficients[-len(_POWERS) :] * _POWERS
+        slope = (in_u[0] * roots + in_u[1:] @ powers[:-1]) * 4 / (radius * radius**2)  # dh/du times du/dt
+        jacobian = x * slope
+        jacobian -= jacobian @ regressors.T @ inverse @ regressors
         information = jacobian @ jacobian.T
         # The index's scale is not identified, so a step that would change its variance is penalised.
         scale_change = x @ index / len(y)
         penalty = (np.outer(scale_change, scale_change) + 1e-9 * np.eye(len(x))) * (information.trace() + 1e-9)
-        weights = np.linalg.inv(information + penalty) @ jacobian
-        loadings = loadings + weights @ residual
+        covariance = np.linalg.inv(information + penalty)
+        loadings = loadings + covariance @ (jacobian @ residual)
 
         last_gain = gain
         gain = float(y @ y - residual @ residual)
         if gain - last_gain < residual @ residual / len(y):
             break
-    variances = null.dependence.variances(lambda rows: weights[:, rows] * residual[rows], len(x))
+    variances = null.dependence.variances(lambda rows: covariance @ jacobian[:, rows] * residual[rows], len(x))
     every_loading, t_values = np.zeros((2, len(points)))
     every_loading[free] = loadings
     t_values[free] = loadings / np.sqrt(variances + TINY)

@@ -11,11 +11,12 @@ too small. The robust test guards against unequal variance, clusters and serial 
 Unlike a Wald test it inverts no estimated matrix, so it keeps its level with many scores and few units.
 """
 
+import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg, special
+from scipy import special
 
 from plmstruct.arrays import TINY, Floats, Rows, sums_of_squares
 from plmstruct.basis.functions import Column
@@ -60,7 +61,7 @@ def _sandwich(fit: Fit, dependence: Dependence, columns: list[Column], loadings:
         return np.vstack([own * errors[rows] + further(rows), own**2 * profile[rows]])
 
     def moments(by_unit: Floats) -> tuple[Floats, ...]:
-        scores, expected = np.split(by_unit, 2)
+        scores, expected = by_unit[: len(loadings)], by_unit[len(loadings) :]
         return scores @ scores.T, expected.sum(axis=1), sums_of_squares(expected)
 
     covariance, expected, expected_squares = dependence.sum_over_units(by_row, len(columns), moments)
@@ -89,10 +90,12 @@ def weigh_evidence(fit: Fit, scores: Sequence[Scores]) -> list[Evidence]:
         return []
     classical = [own.classical(fit.scale, fit.df) for own in scores]
     # A finer resolution than the classical test likes best is not worth the robust one.
-    sizes = [own.sizes[: p_values.argmin() + 1] for own, p_values in zip(scores, classical)]
+    sizes = [own.sizes[: p_values.argmin() + 1].tolist() for own, p_values in zip(scores, classical)]
     # There is a test for each block at each resolution, and it takes that block's leading scores.
-    tests_of_blocks = [np.arange(own[-1]) < own[:, None] for own in sizes]
-    tests = linalg.block_diag(*tests_of_blocks).astype(float)
+    starts = itertools.accumulate((own[-1] for own in sizes), initial=0)
+    first, stop = np.array([(start, start + size) for start, own in zip(starts, sizes) for size in own]).T[:, :, None]
+    positions = np.arange(stop.max())
+    tests = ((first <= positions) & (positions < stop)).astype(float)
     effects = np.concatenate([own.effects[: size[-1]] for own, size in zip(scores, sizes)])
     columns, loadings, bias = _stacked(scores, [own[-1] for own in sizes])
 

@@ -4,6 +4,7 @@ With G the Gram matrix and D the prior variances over that of the error, the coe
 term has three *variance components* t, and its columns' entries of D are ``t @ block.priors``.
 """
 
+import itertools
 import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -13,7 +14,7 @@ import numpy as np
 from scipy import optimize
 from scipy.linalg import lapack
 
-from plmstruct.arrays import TINY, Floats, sums_of_squares
+from plmstruct.arrays import TINY, Floats, Mask, sums_of_squares
 from plmstruct.basis.functions import Column
 from plmstruct.chunks import by_rows
 from plmstruct.dependence.base import FITTED_EXACTLY, ByRows, Dependence
@@ -54,7 +55,7 @@ class Fit:
     def blocks(self) -> list[Block]:
         return list(self.terms.values())
 
-    @property
+    @cached_property
     def unpenalised(self) -> int:
         """The number of such columns."""
         return min((span.start for span in self.spans.values()), default=len(self.columns))
@@ -179,6 +180,19 @@ class Fit:
         wanted = set(variables)
         return [term for term in self.terms if not wanted.isdisjoint(term.variables)]
 
+    @cached_property
+    def _incidence(self) -> Mask:
+        return self.sample.basis.incidence(self.columns)
+
+    def columns_holding(self, variables: Iterable[int]) -> Mask:
+        """Whether each column depends on any of these variables."""
+        return np.logical_or.reduce(self._incidence[list(variables)])
+
+    def with_block(self, block: Block, components: Floats) -> "Fit":
+        """With one more term, under these variance components. The factor of the present columns is kept."""
+        products = self.sample.gram(self.columns + block.columns, len(self.columns) + 1)
+        return _extended(self, [block], products, components[:, None], steps=0)
+
     def refit(self, blocks: Sequence[Block], steps: int = 0, components: Mapping[Term, Floats] | None = None) -> "Fit":
         """With these terms. ``components`` replace the present ones, from which REML takes ``steps``."""
         return fit_model(
@@ -234,47 +248,86 @@ def inverse_factor(gram: Floats, deviations: Floats, jitter: float = 1e-16) -> F
 
 @dataclass(frozen=True, kw_only=True)
 class _Penalised:
-    """The problem of the penalised columns, once the unpenalised ones are projected out of them and the response."""
+    """The problem of further penalised columns, once a fit's own are projected out of them and the response."""
 
-    sample: Sample
+    fit: Fit
     blocks: Sequence[Block]
     gram: Floats
     scores: Floats
-    total: float  # the response's sum of squares
-    left: float  # and what the unpenalised columns leave of it
-    df: float
 
-    def solve(self, components: Floats, steps: int, inflation: float) -> tuple[Floats, Floats, Floats]:
+    def solve(self, components: Floats, steps: int) -> tuple[Floats, Floats, Floats]:
         """The components, 3 by terms, after at most ``steps`` updates; the columns' edf; a root of (G + 1/D)^-1.
 
         An update multiplies a component by its share of the squared standardised coefficients, over what it expects of
         them: its share of the edf, times the error's variance (Wood and Fasiolo 2017).
         """
+        fit = self.fit
         priors = np.concatenate([block.priors for block in self.blocks], axis=1)
         sizes = [len(block.columns) for block in self.blocks]
-        firsts = np.cumsum([0, *sizes[:-1]])
-        total_weight = self.sample.n * self.sample.mean_weight
-        last_edf = np.full(len(sizes), np.inf)
+        firsts = np.array([0, *itertools.accumulate(sizes[:-1])])
+        total_weight = fit.sample.n * fit.sample.mean_weight
+        last_edf: Floats | float = np.inf
         for step in range(steps + 1):
             parts = components.repeat(sizes, axis=1) * priors
             variances = parts.sum(axis=0)
             deviations = np.sqrt(variances)
             inverse = inverse_factor(self.gram, deviations)
-            edf = (1 - sums_of_squares(inverse.T)).clip(0)
+            edf = np.maximum(1 - sums_of_squares(inverse.T), 0)
+            if step == steps:
+                break
             term_edf = np.add.reduceat(edf, firsts)
-            if step == steps or np.abs(term_edf - last_edf).max() * steps < 1:  # at this pace, no edf would move by one
+            if np.abs(term_edf - last_edf).max() * steps < 1:  # at this pace, no edf would move by one
                 break
             last_edf = term_edf
 
             effects = inverse @ (deviations * self.scores)
-            deviance = max(self.left - effects @ effects, _ROUNDING * self.total)
-            scale = self.sample.known_scale or self.sample.scale_factor * deviance / self.df
+            deviance = max(fit.deviance - float(effects @ effects), _ROUNDING * fit.total)
+            scale = fit.sample.known_scale or fit.sample.scale_factor * deviance / max(fit.reml_df, 1)
             shares = parts / variances
             observed = np.add.reduceat(shares * (effects @ inverse) ** 2, firsts, axis=1)
-            expected = inflation * scale * np.add.reduceat(shares * edf, firsts, axis=1)
-            highest = np.minimum(_WIDEST * self.total / scale, _MAX_COMPONENT) / total_weight
+            expected = np.add.reduceat(shares * edf, firsts, axis=1) * (fit.inflation * scale)
+            highest = np.minimum(_WIDEST * (fit.total / scale), _MAX_COMPONENT) / total_weight
             components = (components * observed / (expected + TINY)).clip(_MIN_COMPONENT / total_weight, highest)
-        return components, edf, inverse * deviations
+        inverse *= deviations
+        return components, edf, inverse
+
+
+def _extended(fit: Fit, blocks: Sequence[Block], products: Floats, start: Floats, steps: int) -> Fit:
+    """The fit with the penalised columns Z of these blocks after its own, X. ``products`` is [y X Z]'Z.
+
+    With O = root X'Z, and W the root for Z'Z - O'O under Z's penalties, the root gains the rows W [-O' root, I].
+    """
+    width = len(fit.columns)
+    overlap = fit.root @ products[1 : width + 1]
+    gram = products[width + 1 :] - overlap.T @ overlap
+    scores = products[0] - fit.effects @ overlap
+    components, edf, own_root = _Penalised(fit=fit, blocks=blocks, gram=gram, scores=scores).solve(start, steps)
+    on_earlier = own_root @ -(overlap.T @ fit.root)
+
+    root = np.zeros((width + len(scores),) * 2)
+    root[:width, :width] = fit.root
+    root[width:, :width] = on_earlier
+    root[width:, width:] = own_root
+    earlier_edf = fit.edf - fit.penalties * sums_of_squares(on_earlier.T) if fit.terms else fit.edf
+    terms = {block.term: block for block in blocks}
+    edges = itertools.accumulate((len(block.columns) for block in blocks), initial=width)
+    return Fit(
+        sample=fit.sample,
+        fixed=fit.fixed,
+        terms=fit.terms | terms,
+        components=fit.components | dict(zip(terms, components.T)),
+        columns=fit.columns + _columns_of(blocks),
+        spans=fit.spans | dict(zip(terms, itertools.starmap(slice, itertools.pairwise(edges)))),
+        root=root,
+        effects=np.concatenate([fit.effects, own_root @ scores]),
+        edf=np.concatenate([earlier_edf, edf]),
+        total=fit.total,
+        inflation=fit.inflation,
+    )
+
+
+def _columns_of(blocks: Iterable[Block]) -> list[Column]:
+    return list(itertools.chain.from_iterable(block.columns for block in blocks))
 
 
 def fit_model(
@@ -287,47 +340,24 @@ def fit_model(
 ) -> Fit:
     """Fit after at most ``steps`` updates of the variance components in ``start``."""
     columns = [*fixed, *(column for block in blocks for column in block.free)]
-    width = len(columns)
-    spans = {}
-    for block in blocks:
-        spans[block.term] = slice(len(columns), len(columns) + len(block.columns))
-        columns += block.columns
-    products = sample.gram(columns)
-    total, scores, gram = float(products[0, 0]), products[0, 1:], products[1:, 1:]
-
-    whitener = sample.whitener(columns[:width], gram[:width, :width])
-    root = np.zeros(gram.shape)
-    root[:width, :width] = whitener
-    edf = np.empty(len(columns))
-    edf[:width] = whitener.diagonal() > 0
-    components = {}
-    if blocks:
-        explained = whitener @ scores[:width]
-        overlap = whitener @ gram[:width, width:]
-        problem = _Penalised(
-            sample=sample,
-            blocks=blocks,
-            gram=gram[width:, width:] - overlap.T @ overlap,
-            scores=scores[width:] - explained @ overlap,
-            total=total,
-            left=total - float(explained @ explained),
-            df=max(sample.n - sample.absorbed - edf[:width].sum(), 1),
-        )
-        of_new_term = _FIRST_COMPONENTS / (sample.n * sample.mean_weight)
-        first = np.array([(start or {}).get(term, of_new_term) for term in spans]).T
-        found, edf[width:], root[width:, width:] = problem.solve(first, steps, inflation)
-        root[width:, :width] = -(root[width:, width:] @ overlap.T) @ whitener
-        components = dict(zip(spans, found.T))
-    return Fit(
+    end = len(columns) + 1
+    products = sample.gram(columns + _columns_of(blocks))
+    whitener = sample.whitener(columns, products[1:end, 1:end])
+    unpenalised = Fit(
         sample=sample,
         fixed=list(fixed),
-        terms=dict(zip(spans, blocks)),
-        components=components,
+        terms={},
+        components={},
         columns=columns,
-        spans=spans,
-        root=root,
-        effects=root @ scores,
-        edf=edf,
-        total=total,
+        spans={},
+        root=whitener,
+        effects=whitener @ products[0, 1:end],
+        edf=np.sign(whitener.diagonal()),
+        total=float(products[0, 0]),
         inflation=inflation,
     )
+    if not blocks:
+        return unpenalised
+    of_new_term = _FIRST_COMPONENTS / (sample.n * sample.mean_weight)
+    components = np.array([(start or {}).get(block.term, of_new_term) for block in blocks]).T
+    return _extended(unpenalised, blocks, products[:, end:], components, steps)

@@ -1,5 +1,6 @@
 """A weighted least-squares problem, whose columns are evaluated a chunk of rows at a time."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -21,6 +22,14 @@ if TYPE_CHECKING:
 COLLINEAR = 1e-11  # share of a column's sum of squares below which what the others leave of it is rounding
 _COLUMNS_AT_ONCE = 32  # whose absorbed effects are worked out
 _MANY_LEVELS = 30  # of a factor, from which sums by level take the place of its dummies
+
+
+def _part_of(matrix: Floats, at: list[int], first: int = 0) -> Floats:
+    """The rows ``at`` and the columns ``at[first:]`` of a symmetric matrix. Its leading rows need no copy."""
+    if at == list(range(len(at))):
+        return matrix[: len(at), first : len(at)]
+    positions = np.array(at)
+    return matrix.take(positions[first:], axis=0).take(positions, axis=1).T
 
 
 class Sample:
@@ -202,8 +211,7 @@ class Sample:
 
     def _dense(self, columns: Sequence[Column]) -> list[Column]:
         """Those that are not dummies of the large factor."""
-        dummies = self._large_factor[0]
-        return [column for column in columns if column not in dummies]
+        return list(itertools.filterfalse(self._large_factor[0].__contains__, columns))
 
     def _split(self, columns: Sequence[Column], coefficients: Floats) -> tuple[Floats, Floats]:
         """The coefficients of the dense columns, and those of every level of the large factor."""
@@ -242,22 +250,24 @@ class Sample:
         at = np.array([0, *(places[column] for column in old + new)])
         return table[np.ix_(at, at[len(old) + 1 :] - first_new - 1)]
 
-    def gram(self, columns: Sequence[Column]) -> Floats:
-        """Inner products of the target, first, and these columns. Those of the last call are reused."""
+    def gram(self, columns: Sequence[Column], first: int = 0) -> Floats:
+        """Inner products of the target and these columns, in that order, with those of them from ``first`` on.
+
+        Those of the last call are reused, and the result may be a view of them.
+        """
         places, known = self._last_gram or ({}, np.array([[self.total]]))
-        distinct = dict.fromkeys(columns)
-        new = [column for column in distinct if column not in places]
+        new = list(dict.fromkeys(itertools.filterfalse(places.__contains__, columns)))
         if new:
-            old = [column for column in distinct if column in places]
-            at = [0, *(places[column] for column in old)]
+            old = list(dict.fromkeys(filter(places.__contains__, columns)))
             added = self._products(old, new)
+            size = len(old) + 1
             grown = np.empty((len(added), len(added)))
-            grown[: len(at), : len(at)] = known.take(at, axis=0).take(at, axis=1)
-            grown[:, len(at) :] = added
-            grown[len(at) :] = added.T
-            places, known = self._last_gram = {column: j for j, column in enumerate(old + new, 1)}, grown
-        order = np.array([0, *(places[column] for column in columns)])
-        return known.take(order, axis=0).take(order, axis=1)
+            grown[:size, :size] = _part_of(known, [0, *map(places.__getitem__, old)])
+            grown[:, size:] = added
+            grown[size:, :size] = added[:size].T
+            grown.flags.writeable = False
+            places, known = self._last_gram = dict(zip(old + new, itertools.count(1))), grown
+        return _part_of(known, [0, *map(places.__getitem__, columns)], first)
 
     def products_with(self, columns: Sequence[Column], vectors: Floats) -> Floats:
         """Vectors by columns: their inner products."""

@@ -80,7 +80,7 @@ def prediction_errors(analysis: Analysis, values: Floats) -> Floats:
     centre = np.zeros(count)
     of_mean = 0.0
     if sample.absorber:
-        centre = model.basis.sums(model.design.values, columns, model.design.row_weights) / sample.n
+        centre = model.basis.moments(model.design.values, columns, model.design.row_weights)[0] / sample.n
         if "response" in model.likelihood.scales:
             of_mean = sample.unit**2 * fit.scale / (sample.n * sample.mean_weight)
 

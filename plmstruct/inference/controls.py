@@ -9,11 +9,11 @@ import itertools
 from collections import ChainMap, Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
-from plmstruct.arrays import TINY, Floats
+from plmstruct.arrays import TINY, Floats, sums_of_squares
 from plmstruct.basis.functions import Column
 from plmstruct.data.sampling import subsample
 from plmstruct.discovery.catalogue import Catalogue
@@ -22,7 +22,7 @@ from plmstruct.discovery.scan import scan_detail, scan_surfaces, scan_waves
 from plmstruct.discovery.scores import Remainder
 from plmstruct.discovery.selector import ENTRY, TIED, Selector, shortlist
 from plmstruct.fitting.reml import Fit
-from plmstruct.inference.adjustment import Adjustment, Controls
+from plmstruct.inference.adjustment import Adjustment, Controls, LeftOut
 from plmstruct.inference.model import Model, Slope
 from plmstruct.inference.standing import standing_controls
 from plmstruct.terms.base import Block, Proposal, Term
@@ -46,20 +46,19 @@ class _Weights:
 
     slope: Slope
     half: Floats  # of length one
-    left_out: Floats  # an orthonormal basis, in the space of ``half``, of the columns that this slope leaves out
+    left_out: LeftOut
     barred: set[int]  # the variables that may supply no control for it
 
 
 def _weights_of(adjustment: Adjustment, slopes: Iterable[Slope]) -> Iterator[_Weights]:
     places = {column: j for j, column in enumerate(adjustment.fit.fixed)}
     for v, own in itertools.groupby(slopes, key=lambda slope: slope.variable):
-        q = adjustment.left_out(v, straight=True)
+        left_out = adjustment.left_out(v, straight=True)
         barred = adjustment.model.barred(v)
         for slope in own:
-            half = adjustment.fit.root[:, places[slope.column]]
-            half = half - q @ (half @ q)
+            half = left_out.rest_of(adjustment.fit.root[:, places[slope.column]].copy())
             if half.any():  # a subsample may lack a rare level
-                yield _Weights(slope, half / np.linalg.norm(half), q, barred)
+                yield _Weights(slope, half / np.sqrt(half @ half), left_out, barred)
 
 
 def _batches(shortlists: dict[_Weights, list[Block]]) -> Iterator[dict[_Weights, list[Block]]]:
@@ -79,12 +78,20 @@ def _batches(shortlists: dict[_Weights, list[Block]]) -> Iterator[dict[_Weights,
 
 @dataclass(frozen=True)
 class _Round:
-    """One round of the search, given the controls that are ``taken``, which ``fit`` holds."""
+    """One round of the search for these slopes, given the controls that are ``taken``, which the adjustment holds."""
 
-    fit: Fit
-    weights: list[_Weights]
+    adjustment: Adjustment
+    slopes: list[Slope]
     selector: Selector
     taken: dict[Term, Block]
+
+    @property
+    def fit(self) -> Fit:
+        return self.adjustment.fit
+
+    @cached_property
+    def weights(self) -> list[_Weights]:
+        return list(_weights_of(self.adjustment, self.slopes))
 
     def _is_new(self, block: Block) -> bool:
         return block.term not in self.taken or block.resolution > self.taken[block.term].resolution
@@ -95,7 +102,7 @@ class _Round:
         rest = rest.part(blocks)
         scores = weights.half @ rest.overlap
         # The variable's line and its left-out columns are no regressors here, so what they took is put back.
-        put_back = np.vstack([scores, weights.left_out.T @ rest.overlap])
+        put_back = np.vstack([scores, weights.left_out.coordinates(rest.overlap.T).T])
         ridge = np.full(len(scores), sample.mean_weight / _VARIANCE)
         rest = replace(rest, scores=scores, gram=rest.gram + put_back.T @ put_back + np.diag(ridge), floor=ridge)
         # Uneven weights leave fewer effective rows, and a variable that is constant within clusters has one for each.
@@ -119,7 +126,8 @@ class _Round:
         """The slopes' weights, with the variance one."""
         halves = np.array([own.half for own in self.weights])
         responses = self.fit.sample.combine(self.fit.columns, halves @ self.fit.root)
-        return responses / (np.sqrt(np.mean(responses**2, axis=1, keepdims=True)) + TINY)
+        responses /= np.sqrt(sums_of_squares(responses)[:, None] / self.fit.sample.n) + TINY
+        return responses
 
     def terms_and_detail(self) -> dict[Slope, list[Block]]:
         """Each slope's new controls. Detail can mimic smooth terms, so it is tried only if none of those passes."""
@@ -167,32 +175,34 @@ def _with_selected(controls: Controls, taken: dict[Term, Block]) -> Controls:
     return replace(controls, selected=dict.fromkeys(columns, _VARIANCE), terms=list(taken))
 
 
-def _selected_blocks(model: Model, slopes: list[Slope], standing: Controls) -> dict[Term, Block]:
-    """Rounds of each stage go on until nothing passes, for the slopes for which something did."""
-    base = _on_searched_rows(model.undersmoothed)
+def _search(adjustment: Adjustment, slopes: list[Slope]) -> tuple[Adjustment, dict[Term, Block]]:
+    """With the selected controls, and their blocks.
+
+    Rounds of the first stage go on, for the slopes for which something passed, until nothing does. Surfaces follow.
+    """
+    model = adjustment.model
     selector = Selector(
         candidates=Candidates(model.basis, tuple(model.control_sources)),
-        df=base.df,
+        df=adjustment.base.df,
         level=ENTRY / len(slopes),
         settled=frozenset(model.control_sources),
         least_share=_LEAST_SHARE,
         column_share=_COLUMN_SHARE,
     )
     taken: dict[Term, Block] = {}
-    adjustment = Adjustment.of(model, base, standing)
     for stage in (_Round.terms_and_detail, _Round.surface):
         active = slopes
         while active:
-            weights = list(_weights_of(adjustment, active))
-            selected = stage(_Round(adjustment.fit, weights, selector, taken)) if weights else {}
+            current = _Round(adjustment, active, selector, taken)
+            selected = stage(current) if current.weights else {}
             new = sorted(itertools.chain(*selected.values()), key=lambda block: block.resolution)
             if not new:
                 break
             taken = taken | {block.term: block for block in new}
-            adjustment = Adjustment.of(model, base, _with_selected(standing, taken))
+            adjustment = adjustment.extended_to(_with_selected(adjustment.controls, taken))
             if stage is _Round.terms_and_detail:
                 active = [slope for slope in active if selected.get(slope)]
-    return taken
+    return adjustment, taken
 
 
 def _waves_beside_steps(model: Model, taken: dict[Term, Block]) -> Iterator[Block]:
@@ -216,19 +226,11 @@ def _is_followed(model: Model, slopes: list[Slope], term: Term) -> bool:
     return bool(share > _FOLLOWED_SHARE + 2 * fit.term_edf(term) / (fit.df * fit.sample.evenness))
 
 
-def find_controls(model: Model) -> Controls:
-    sources = model.control_sources
-    slopes = [slope for slope in model.slopes if not model.barred(slope.variable).issuperset(sources)]
-    slopes.sort(key=lambda slope: model.verdict.order.index(slope.variable))
-    by_kind = standing_controls(model.fit, sources if slopes else [], model.omitted_controls)
-    standing = Controls(dict(ChainMap(*by_kind.values())), [kind for kind, columns in by_kind.items() if columns])
-    if not slopes:
-        return standing
-    taken = _selected_blocks(model, slopes, standing)
-    controls = _with_selected(standing, taken)
+def _with_hidden_detail(model: Model, slopes: list[Slope], controls: Controls, taken: dict[Term, Block]) -> Controls:
+    """Hidden detail is a bias only if y and a variable both follow it.
 
-    # Hidden detail is a bias only if y and a variable both follow it. If both show the term, it gets two more
-    # resolutions. If only the variable does, it gets just its second.
+    If both show the term, it gets two more resolutions. If only the variable does, it gets just its second.
+    """
     basis = model.basis
     shown = [term for term in model.fit.terms if term.hides_detail(basis) and _is_followed(model, slopes, term)]
     blocks = [term.block(basis, model.fit.terms[term].resolution + 2) for term in shown]
@@ -236,3 +238,20 @@ def find_controls(model: Model) -> Controls:
     blocks += _waves_beside_steps(model, taken)
     columns = (column for block in blocks for column in block.columns)
     return replace(controls, selected=controls.selected | dict.fromkeys(columns, _VARIANCE))
+
+
+def adjusted(model: Model) -> Adjustment:
+    """The undersmoothed model with its standing and selected controls."""
+    sources = model.control_sources
+    slopes = [slope for slope in model.slopes if not model.barred(slope.variable).issuperset(sources)]
+    slopes.sort(key=lambda slope: model.verdict.order.index(slope.variable))
+    by_kind = standing_controls(model.fit, sources if slopes else [], model.omitted_controls)
+    standing = Controls(dict(ChainMap(*by_kind.values())), [kind for kind, columns in by_kind.items() if columns])
+    adjusting = partial(Adjustment.of, model, corrects_bias=not model.is_plain)
+    base = model.undersmoothed
+    if not slopes:
+        return adjusting(base, standing)
+
+    searched, taken = _search(adjusting(_on_searched_rows(base), standing), slopes)
+    controls = _with_hidden_detail(model, slopes, searched.controls, taken)
+    return searched.extended_to(controls) if searched.base is base else adjusting(base, controls)

@@ -114,7 +114,7 @@ class Profile:
         # The columns of this variable alone are centred exactly, on all the rows.
         additive = own[self.is_additive[own]]
         weights = model.design.row_weights * self.among
-        means = model.basis.sums(model.design.values, self.columns[additive], weights) / weights.sum()
+        means = model.basis.moments(model.design.values, self.columns[additive], weights)[0] / weights.sum()
         functionals = curve.functionals
         functionals[:, additive] = model.fit.sample.unit * (self._set(self.rows[0], points, additive).T - means)
         return Heights(functionals @ model.fit.coefficients, functionals, curve.sampling)

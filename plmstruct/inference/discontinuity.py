@@ -151,7 +151,7 @@ def _adjusted_response(model: Model, fit: Fit, threshold: Threshold) -> Floats:
     assert model.treatment is not None
     moving = {threshold.score, model.treatment} | model.built_from(threshold.score) | model.built_from(model.treatment)
     sample = fit.sample
-    own = model.basis.holds(fit.columns, moving)
+    own = fit.columns_holding(moving)
     fitted = model.basis.combine(sample.design.values, as_array(fit.columns)[own], fit.coefficients[own])
     adjusted = sample.unit * (fitted + fit.residual / sample.roots)
     level = np.average(fit.predictor - sample.design.offsets - sample.unit * fitted, weights=sample.roots**2)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -109,7 +110,7 @@ class Model:
 
     def own_columns(self, v: int) -> Ints:
         """The positions of the columns that change when the variable is set."""
-        return np.flatnonzero(self.basis.holds(self.fit.columns, [v, *self.mover.followers(v)]))
+        return np.flatnonzero(self.fit.columns_holding([v, *self.mover.followers(v)]))
 
     def moved_by(self, v: int) -> list[int]:
         """The variables that cannot be held fixed when v changes."""
@@ -122,20 +123,21 @@ class Model:
         products = {product for first, second, product in relations.products if v in (first, second)}
         return functions | products | set(self.mover.followers(v))
 
-    def curvature(self, v: int, fit: Fit) -> Ints:
-        """The positions of those of a fit's columns that would not be there if v were a line and no more.
+    def curvature(self, v: int, fit: Fit) -> Mask:
+        """Those of a fit's columns that would not be there if v were a line and no more.
 
         They are its terms and, if it is nonlinear, the lines that move with it, such as a product in a formula.
         """
         moved = self.moved_by(v)
-        in_lines = self.basis.holds(fit.fixed, moved if v in self.verdict.nonlinear else [])
-        in_terms = self.basis.holds(fit.columns[len(fit.fixed) :], [v, *moved])
-        return np.flatnonzero(np.append(in_lines, in_terms))
+        is_curved = fit.columns_holding([v, *moved])
+        lines = slice(len(fit.fixed))
+        is_curved[lines] = fit.columns_holding(moved)[lines] if moved and v in self.verdict.nonlinear else False
+        return is_curved
 
     def straightened(self, v: int) -> Fit:
         """The fit without those columns."""
         fit = self.fit
-        return fit.without(fit.holding([v, *self.moved_by(v)]), [fit.columns[j] for j in self.curvature(v, fit)])
+        return fit.without(fit.holding([v, *self.moved_by(v)]), set(compress(fit.columns, self.curvature(v, fit))))
 
     @cached_property
     def control_sources(self) -> list[int]:

@@ -10,7 +10,7 @@ import numpy as np
 from plmstruct.arrays import Floats, Mask
 from plmstruct.fitting.reml import Fit
 from plmstruct.inference.adjustment import Adjustment, Controls
-from plmstruct.inference.controls import find_controls
+from plmstruct.inference.controls import adjusted
 from plmstruct.inference.discontinuity import Discontinuity, threshold_of
 from plmstruct.inference.effects import Groups, average_targets, jump_targets, slope_targets
 from plmstruct.inference.imputation import Imputation
@@ -38,15 +38,16 @@ class Study:
     double_selection: bool = True  # without it, an estimate is the penalised fit's own
 
     @cached_property
+    def _adjustment(self) -> Adjustment:
+        model = self.model
+        return adjusted(model) if self.double_selection else Adjustment.of(model, model.fit, Controls())
+
+    @property
     def controls(self) -> Controls:
-        return find_controls(self.model) if self.double_selection else Controls()
+        return self._adjustment.controls
 
     def adjusting(self, base: Fit) -> Adjustment:
-        return Adjustment.of(self.model, base, self.controls, self.double_selection and not self.model.is_plain)
-
-    @cached_property
-    def _adjustment(self) -> Adjustment:
-        return self.adjusting(self.model.undersmoothed if self.double_selection else self.model.fit)
+        return Adjustment.of(self.model, base, self.controls, self._adjustment.corrects_bias)
 
     def estimate(
         self, targets: Targets, fit: Fit | None = None, adjustment: Adjustment | None = None, prior: Fit | None = None

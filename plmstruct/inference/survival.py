@@ -56,7 +56,7 @@ def proportional_hazards(model: Model) -> pd.DataFrame:
     def statistic(v: int) -> float:
         z = _fitted_effect(model, v)
         informed, scores = tilted.applied_to(z)
-        overlap = fit.root @ model.basis.sums(design.values, columns, informed)
+        overlap = fit.root @ model.basis.moments(design.values, columns, informed)[0]
         classical = fit.scale * (z @ twice_tilted.applied_to(z)[0] - overlap @ overlap)
         influence = scores - plain.applied_to(model.basis.combine(design.values, columns, overlap @ fit.root))[1]
         robust = fit.dependence.variances(lambda rows: influence[None, rows], 1)[0]

@@ -175,8 +175,7 @@ def _fitted_curvature(fit: Fit, adjustment: Adjustment, owners: Ints) -> Floats:
     """Targets by columns: the fitted coefficients of each owner's curves and interactions, and zero elsewhere."""
     coefficients = np.zeros((len(owners), len(adjustment.fit.columns)))
     for v in set(owners.tolist()):
-        own = adjustment.model.curvature(v, fit)
-        coefficients[np.ix_(owners == v, own)] = fit.coefficients[own]
+        coefficients[owners == v, : len(fit.columns)] = fit.coefficients * adjustment.model.curvature(v, fit)
     return coefficients
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from plmstruct.arrays import Floats, Ints
-from plmstruct.kernels.jit import kernel
+from plmstruct.kernels.jit import inner_kernel, kernel
 
 HOUR_OF_DAY, DAY_OF_WEEK, HOUR_OF_WEEK, DAY_OF_MONTH, MONTH, DAY_OF_YEAR = range(6)
 LENGTHS = (24, 7, 168, 31, 12, 366)  # of each cycle, in levels
@@ -11,7 +11,7 @@ _FARTHEST = 1e9  # days
 _MOMENT = 1e-7  # of a day, so that rounding leaves a full hour in the hour that it begins
 
 
-@kernel
+@inner_kernel
 def _month_and_day(days: int) -> tuple[int, int, int]:
     """The month, the day of the month and the day of a leap year, each from 0.
 

@@ -15,7 +15,7 @@ import numpy as np
 
 from plmstruct.arrays import Floats, Ints
 from plmstruct.kernels.calendar import LENGTHS, fill_levels
-from plmstruct.kernels.jit import kernel
+from plmstruct.kernels.jit import inner_kernel, kernel
 
 LINE, SQUARE, TABLE, WAVE, LOG, BUMP, CYCLE, VALUE, INTERVAL = range(9)  # those before VALUE are zero at far values
 CENTRE, UNIT, FAR = range(3)  # a value is standardised as (x - CENTRE) * UNIT; FAR starts two intervals of far values
@@ -23,8 +23,7 @@ STRAIGHT, OFFSET, GAIN, ORIGIN, KNOTS = range(6, 11)  # of the warp
 KNOT_COUNT = 8
 WIDTHS = KNOTS + KNOT_COUNT
 SHAPE_SIZE = WIDTHS + KNOT_COUNT
-_TILE = 512
-_BUMP_REACH = 12.0  # beyond it a bump is under 1e-5, and exp is slow
+_TILE = 504  # rows at a time; with a power of two, the functions would compete for the same places in the cache
 
 
 @kernel
@@ -46,7 +45,7 @@ def warp(z: Floats, shape: Floats, out: Floats) -> None:
         out[i] = (out[i] - shape[OFFSET]) * shape[GAIN]
 
 
-@kernel
+@inner_kernel
 def _in_use(functions: Floats, columns: Ints) -> tuple[Ints, Ints]:
     """The functions that these columns use, grouped by variable, and each function's place among them."""
     place = np.empty(len(functions), np.int64)
@@ -73,7 +72,7 @@ def _in_use(functions: Floats, columns: Ints) -> tuple[Ints, Ints]:
     return used, place
 
 
-@kernel
+@inner_kernel
 def _fill_variable(values: Floats, loadings: Floats, v: int, start: int, x: Floats) -> None:
     """``x`` receives the variable, or the index, of this number from the row ``start`` on."""
     for i in range(len(x)):
@@ -86,7 +85,7 @@ def _fill_variable(values: Floats, loadings: Floats, v: int, start: int, x: Floa
                 x[i] += weight * source[i]
 
 
-@kernel
+@inner_kernel
 def _harmonic(length: int, signed: float) -> Floats:
     """At each level of a cycle: the cosine of this harmonic or, if it is negative, the sine."""
     out = np.empty(length)
@@ -96,7 +95,7 @@ def _harmonic(length: int, signed: float) -> Floats:
     return out
 
 
-@kernel
+@inner_kernel
 def _fill_functions(
     values: Floats,
     start: int,
@@ -154,8 +153,9 @@ def _fill_functions(
                 row[i] = np.log(max(1 - z[i] / a, b)) * near[i]
         elif form == BUMP:
             for i in range(count):
-                distance = ((z[i] - a) / b) ** 2 / 2
-                row[i] = np.exp(-distance) * scale * near[i] if distance < _BUMP_REACH else 0.0
+                # With the distance d in widths, (1 - d^2 / 32)^16 is nearly exp(-d^2 / 2), and much quicker.
+                base = 1 - ((z[i] - a) / b) ** 2 / 32
+                row[i] = (base if base > 0.01 else 0.0) ** 16 * scale * near[i]
         elif form == CYCLE:
             if cycle != int(a):
                 cycle = int(a)
@@ -172,7 +172,7 @@ def _fill_functions(
                 row[i] = (raw - shift) * scale * (1.0 if form == VALUE else near[i])
 
 
-@kernel
+@inner_kernel
 def _multiply(evaluated: Floats, place: Ints, columns: Ints, c: int, weights: Floats, out: Floats) -> None:
     """The constant function is the last row of ``evaluated``, which is where ``place`` sends it."""
     first, second, third = place[columns[c, 0]], place[columns[c, 1]], place[columns[c, 2]]
@@ -197,48 +197,32 @@ def fill_columns(
     tables: Floats,
     columns: Ints,
     weights: Floats,
+    summed: bool,
     out: Floats,
 ) -> None:
-    """``out``, columns by rows, receives the columns from ``first_row`` on, each row times its entry of ``weights``."""
+    """``out``, columns by rows, receives the columns from ``first_row`` on, each row times its entry of ``weights``.
+
+    If they are to be ``summed``, none is stored: each one's row of ``out`` gains its sum and its sum of squares.
+    """
     used, place = _in_use(functions, columns)
     evaluated = np.empty((len(used) + 1, _TILE))
-    evaluated[-1] = 1.0
+    unstored = np.empty(_TILE)
+    for i in range(_TILE):
+        evaluated[-1, i] = 1.0
     for start in range(0, len(weights), _TILE):
-        count = min(_TILE, len(weights) - start)
+        part = weights[start : start + _TILE]
+        count = len(part)
         _fill_functions(values, first_row + start, count, shapes, loadings, functions, tables, used, evaluated)
-        part = weights[start : start + count]
         for c in range(len(columns)):
-            _multiply(evaluated, place, columns, c, part, out[c, start : start + count])
-
-
-@kernel
-def column_scores(
-    values: Floats,
-    first_row: int,
-    shapes: Floats,
-    loadings: Floats,
-    functions: Floats,
-    tables: Floats,
-    columns: Ints,
-    weights: Floats,
-    out: Floats,
-) -> None:
-    """Add the sum of each weighted column to ``out[0]``, and its sum of squares to ``out[1]``, storing no column."""
-    used, place = _in_use(functions, columns)
-    evaluated, product = np.empty((len(used) + 1, _TILE)), np.empty(_TILE)
-    evaluated[-1] = 1.0
-    for start in range(0, len(weights), _TILE):
-        count = min(_TILE, len(weights) - start)
-        _fill_functions(values, first_row + start, count, shapes, loadings, functions, tables, used, evaluated)
-        part, row = weights[start : start + count], product[:count]
-        for c in range(len(columns)):
+            row = unstored[:count] if summed else out[c, start : start + count]
             _multiply(evaluated, place, columns, c, part, row)
-            total, squares = 0.0, 0.0
-            for i in range(count):
-                total += row[i]
-                squares += row[i] * row[i]
-            out[0, c] += total
-            out[1, c] += squares
+            if summed:
+                total = squares = 0.0
+                for i in range(count):
+                    total += row[i]
+                    squares += row[i] * row[i]
+                out[c, 0] += total
+                out[c, 1] += squares
 
 
 @kernel

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from plmstruct.arrays import Floats, Ints
-from plmstruct.kernels.jit import kernel
+from plmstruct.kernels.jit import inner_kernel, kernel
 
 _ROUNDING = 1e-14  # share of a sum of squares
 
@@ -38,7 +38,7 @@ def whiten(gram: Floats, floor: Floats, out: Floats) -> None:
 
 def whitener_of(gram: Floats, floor: Floats) -> Floats:
     out = np.zeros(gram.shape)
-    whiten(np.ascontiguousarray(gram), floor, out)
+    whiten(gram.copy(), floor, out)  # a view, or one that is read-only, would be compiled for anew
     return out
 
 
@@ -80,7 +80,7 @@ def least_log_p(squares: Floats, cells: Ints, log_shares: Floats, least: float, 
                 best[t] = j
 
 
-@kernel
+@inner_kernel
 def _best_run(
     own: Floats, scores: Floats, floor: Floats, max_log_p: Floats, total: float, df: float, factor: Floats
 ) -> tuple[float, int]:

@@ -21,6 +21,7 @@ _OPTIONS: dict[str, Any] = {
     "fastmath": {"reassoc", "contract", "nsz", "arcp"},  # lets sums vectorise, and keeps NaN and infinity
     "no_cfunc_wrapper": True,
 }
+_NO_WRAPPER: dict[str, Any] = {"no_cpython_wrapper": True}
 _PARALLEL_WORK = 5e5  # operations below which starting threads costs more than it saves
 
 
@@ -32,6 +33,11 @@ def _cached(dispatcher: Any) -> Any:
 
 def kernel(function: Callable[..., Any]) -> Any:
     return _cached(numba.njit(**_OPTIONS)(function))
+
+
+def inner_kernel(function: Callable[..., Any]) -> Any:
+    """One that only other kernels call. It needs no wrapper for Python, which takes long to compile."""
+    return numba.njit(**_OPTIONS, **_NO_WRAPPER)(function)
 
 
 @functools.cache

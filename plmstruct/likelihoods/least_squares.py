@@ -101,7 +101,7 @@ def _share_along_the_plane(fit: Fit) -> float:
     bounded = np.tanh((linear_fit - linear_fit.mean()) / (4 * linear_fit.std() + TINY))
     powers = np.column_stack([sample.within(bounded**power) for power in (2, 3, 4)])
 
-    interacts = sample.basis.holds(fit.columns, set().union(*edges(fit.terms)))
+    interacts = fit.columns_holding(set().union(*edges(fit.terms)))
     interacts[: len(fit.fixed)] = False
     curvature = fit.coefficients[interacts] @ matrix[interacts]
     curvature -= plane @ (plane.T @ curvature)

@@ -62,7 +62,7 @@ def _structure_row(model: Model, v: int, is_linear: bool) -> dict:
         "partners": [model.design.names[w] for w in sorted(partners)],
         "p_value": verdict.p_values.get(v, np.nan),
         "variance_share": verdict.dropped_shares.get(v, 0.0),
-        "edf": float(model.fit.edf[model.basis.holds(model.fit.columns, [v])].sum()),
+        "edf": float(model.fit.edf[model.fit.columns_holding([v])].sum()),
         "straight": 1.0,
     }
     if v in verdict.nonlinear:

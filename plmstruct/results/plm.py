@@ -160,7 +160,7 @@ class PLMResults(Estimating, OLSResults):
         residual = model.fit.residual * model.fit.sample.unit * np.sqrt(model.source.mean_weight)
         return _Residuals(residual, self.model.data.row_labels)
 
-    @property
+    @cached_property
     def _labels(self) -> pd.Index:
         return pd.Index(self._joint.labels, dtype=str)
 

@@ -120,9 +120,8 @@ class Term(ABC):
 
     def block(self, basis: Basis, resolution: int = 0) -> Block:
         """At this resolution, or at the finest that it has. It has no columns if even the coarsest is too large."""
-        if (self, resolution) not in basis.blocks:
-            basis.blocks[self, resolution] = self._new_block(basis, resolution)
-        return basis.blocks[self, resolution]
+        key = self, resolution
+        return basis.listed.get(key) or basis.listed.setdefault(key, self._new_block(basis, resolution))
 
     def _new_block(self, basis: Basis, resolution: int) -> Block:
         found: Band = []

@@ -49,22 +49,34 @@ class Binned:
         return self.margin.low + self.width * position
 
     @cached_property
-    def by_bin(self) -> tuple[Floats, Floats]:
-        """The sums of the residuals, as residuals by bins, and those of the weights."""
+    def _sums(self) -> Floats:
         sums = np.zeros((len(self.rows), round((self.margin.high - self.margin.low) / self.width) + 1))
         step = -self.width if self.basis.falls[self.v] else self.width
         add_to_bins(self.x, self.value_at(0), step, self.rows, sums)
-        return sums[:-1], sums[-1]
+        return sums
+
+    @cached_property
+    def by_bin(self) -> tuple[Floats, Floats]:
+        """The sums of the residuals, as residuals by bins, and those of the weights."""
+        return self._sums[:-1], self._sums[-1]
+
+    @cached_property
+    def total_weight(self) -> float:
+        return float(self._sums[-1].sum())
 
     @cached_property
     def value_squares(self) -> Floats:
         """Residuals by repeated values: the squared z statistic of a level at each."""
-        sums = np.zeros((len(self.rows), len(self.margin.repeated)))
-        if sums.size:
-            add_to_values(self.x, self.margin.repeated, self.rows, sums)
+        repeated = self.margin.repeated
+        if self.on_lattice:
+            bins = np.rint(np.abs(repeated - self.value_at(0)) / self.width).astype(np.int64)
+            sums = self._sums.take(bins, axis=1)
+        else:
+            sums = np.zeros((len(self.rows), len(repeated)))
+            add_to_values(self.x, repeated, self.rows, sums)
         # A fit takes up much of a mass point's level, so it is measured against the rows elsewhere.
-        elsewhere = 1 - sums[-1] / self.by_bin[1].sum()
-        return sums[:-1] ** 2 / (sums[-1] * elsewhere**4 + TINY)
+        elsewhere = 1 - sums[-1] / self.total_weight
+        return sums[:-1] ** 2 / (sums[-1] * np.square(elsewhere**2) + TINY)
 
     @cached_property
     def transform_size(self) -> int:
@@ -77,6 +89,5 @@ class Binned:
     @cached_property
     def periodogram(self) -> Floats:
         """Residuals by frequencies, up to one cycle for two distinct values. Noise has the mean one."""
-        sums, weights = self.by_bin
-        scaled = (sums / np.sqrt(weights.sum())).astype(np.float32)  # rough scores need no more
+        scaled = (self.by_bin[0] / np.sqrt(self.total_weight)).astype(np.float32)  # rough scores need no more
         return np.abs(fft.rfft(scaled, self.transform_size)[:, : self.frequency_of(self.margin.distinct / 2) + 1]) ** 2

@@ -4,8 +4,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from plmstruct.basis.functions import Basis, column_of
 from plmstruct.basis.margin import MIN_DETAIL_VALUES
 from plmstruct.data.design import value_name
@@ -53,9 +51,11 @@ class Heaps(Levels):
     @classmethod
     def propose(cls, binned: Binned) -> Iterator[Proposal]:
         count = len(binned.margin.repeated)
+        if count < MIN_DETAIL_VALUES:
+            return
         for j, statistic in enumerate(binned.value_squares.sum(axis=1).tolist()):
             log_p = log_p_value(statistic, float(count))
-            if count >= MIN_DETAIL_VALUES and log_p < PROMISING:
+            if log_p < PROMISING:
                 yield Proposal(j, cls((binned.v,)), log_p)
 
 
@@ -79,10 +79,11 @@ class Point(Heaps):
     @classmethod
     def propose(cls, binned: Binned) -> Iterator[Proposal]:
         """The value that stands out most."""
-        largest = binned.value_squares.max(axis=1, initial=0)
-        for j in np.flatnonzero(-largest < PROMISING).tolist():
-            at = float(binned.margin.repeated[binned.value_squares[j].argmax()])
-            yield Proposal(j, cls((binned.v,), at), -largest[j] / 2)
+        repeated = binned.margin.repeated
+        for j, largest in enumerate(binned.value_squares.max(axis=1).tolist() if len(repeated) else ()):
+            if -largest < PROMISING:
+                at = float(repeated[binned.value_squares[j].argmax()])
+                yield Proposal(j, cls((binned.v,), at), -largest / 2)
 
 
 @dataclass(frozen=True)

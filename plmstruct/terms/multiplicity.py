@@ -5,6 +5,7 @@ term's *multiplicity* is one over its share, and its adjusted p-value is its p-v
 """
 
 import math
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -65,9 +66,19 @@ class Candidates:
 
     def of_products(self, variables: Ints) -> Floats:
         """``of_order`` for many curves and products, given as terms by MAX_ORDER and padded with -1."""
+        order = np.count_nonzero(variables >= 0, axis=1)
+        unknown = np.minimum(order - count_among(variables, self.known), 2)
+        has_treatment = 0 if self.treatment is None else count_among(variables, [self.treatment])
+        return self._of_orders[order - 1, unknown, has_treatment]
+
+    @cached_property
+    def _of_orders(self) -> Floats:
         orders = range(1, MAX_ORDER + 1)
-        table = np.array([[[self.of_order(k, u, t) for t in (False, True)] for u in (0, 1, 2)] for k in orders])
-        order = (variables >= 0).sum(axis=1)
-        unknown = order - np.isin(variables, list(self.known)).sum(axis=1)
-        has_treatment = 0 if self.treatment is None else (variables == self.treatment).sum(axis=1)
-        return table[order - 1, unknown.clip(max=2), has_treatment]
+        return np.array([[[self.of_order(k, u, t) for t in (False, True)] for u in (0, 1, 2)] for k in orders])
+
+
+def count_among(variables: Ints, among: Collection[int]) -> Ints:
+    """How many of each term's variables are among these. ``variables`` is terms by MAX_ORDER, padded with -1."""
+    marks = np.zeros(max([variables.max(initial=0), *among]) + 2, dtype=np.int64)  # the last is the padding's
+    marks[list(among)] = 1
+    return marks[variables] @ np.ones(MAX_ORDER, dtype=np.int64)

@@ -85,7 +85,7 @@ class Season(Term):
             return
         # On a long lattice a season may be a spike, none of whose harmonics is high.
         least = math.log(count) + (1 if binned.on_lattice and count > _NEIGHBOURS else -PROMISING)
-        for j in np.flatnonzero(binned.periodogram[:, first:].max(axis=1) > least).tolist():
+        for j in (binned.periodogram[:, first:].max(axis=1) > least).nonzero()[0].tolist():
             for peak, harmonic, log_p in _peaks(binned.periodogram[j].astype(float), first):
                 term = cls((binned.v,), _period(binned, j, peak, harmonic) * binned.width)
                 yield Proposal(j, term, log_p, resolution=len(RESOLUTION_SHARES) - 1)
@@ -94,7 +94,8 @@ class Season(Term):
 def _over_neighbours(power: Floats) -> Floats:
     """Each frequency's power over the mean that its neighbours' median implies, if a drift has made that above one."""
     padded = np.pad(power, (0, -len(power) % _NEIGHBOURS), mode="reflect")
-    levels = np.median(padded.reshape(-1, _NEIGHBOURS), axis=1) / np.log(2)
+    middle = np.sort(padded.reshape(-1, _NEIGHBOURS))[:, _NEIGHBOURS // 2 - 1 : _NEIGHBOURS // 2 + 1]
+    levels = middle.sum(axis=1) / (2 * math.log(2))
     return power / levels.clip(1).repeat(_NEIGHBOURS)[: len(power)]
 
 
@@ -112,11 +113,14 @@ def _peaks(power: Floats, first: int) -> Iterator[tuple[int, int, float]]:
         if left[peak] < noise:
             return
         fundamentals = (peak + _TRIALS / 2) / harmonics[: peak // first, None]
-        at = np.rint(fundamentals[:, :, None] * harmonics).astype(int).clip(max=len(power))
+        at = np.minimum(np.rint(fundamentals[:, :, None] * harmonics), len(power)).astype(int)
         sums = ratios[at].sum(axis=2).max(axis=1)
         counts = (at[:, len(_TRIALS) // 2] < len(power)).sum(axis=1)
-        log_p = [log_p_value(2 * s, 2.0 * c) + np.log(len(_TRIALS) * k) for k, s, c in zip(harmonics, sums, counts)]
-        best = int(np.argmin(log_p)) if min(log_p) < -ratios[peak] else 0
+        log_p = [
+            log_p_value(2 * total, 2.0 * count) + math.log(len(_TRIALS) * harmonic)
+            for harmonic, (total, count) in enumerate(zip(sums.tolist(), counts.tolist()), 1)
+        ]
+        best = log_p.index(min(log_p)) if min(log_p) < -ratios[peak] else 0
         if min(log_p[best], -ratios[peak]) < -noise - 2:
             yield peak, best + 1, min(log_p[best], -power[peak])
         left[max(peak - 6, 0) : peak + 7] = 0  # its side lobes

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 _PLACES = 50  # that count as different tests; neighbouring steps are nearly the same
 _REACH = 0.2  # of a move, in standard deviations
 _WINDOWS = 40  # in the rows, for a local comparison
+_GRID = np.linspace(0, 1, _WINDOWS * _PLACES + 1)
 
 
 @dataclass(frozen=True)
@@ -71,39 +72,34 @@ class Step(Term):
         """A smooth fit leaves the running sum of its residuals a spike at a step."""
         sums, weights = binned.by_bin
         running = sums[:, :-1].cumsum(axis=1)
-        variance = weights.sum() / (10 * (4 + binned.edf))  # of the running sum, roughly
-        log_p = -(np.maximum(running.max(axis=1), -running.min(axis=1)) ** 2) / variance / 2
-        promising = np.flatnonzero(log_p < PROMISING)
-        if not len(promising):
-            return
-        for j, found in zip(promising.tolist(), _local_steps(running[promising], weights)):
-            found[int(np.abs(running[j]).argmax())] = log_p[j]
+        sizes = np.abs(running)
+        variance = binned.total_weight / (10 * (4 + binned.edf))  # of the running sum, roughly
+        for j, largest in enumerate(sizes.max(axis=1).tolist()):
+            log_p = -(largest**2) / variance / 2
+            if log_p >= PROMISING:
+                continue
+            found = _local_steps(running[j], weights) | {int(sizes[j].argmax()): log_p}
             for position, own in found.items():
                 if not binned.on_lattice or 0 < position < len(weights) - 2:  # at an end, it is one value's level
                     yield Proposal(j, cls((binned.v,), binned.value_at(position + 0.5)), own)
 
 
-def _local_steps(running: Floats, weights: Floats) -> list[dict[int, float]]:
-    """For each residual's running sum, the bins after which its level changes abruptly, with rough log p-values.
+def _local_steps(running: Floats, weights: Floats) -> dict[int, float]:
+    """From a residual's running sum, the bins after which its level changes abruptly, with rough log p-values.
 
     Of four neighbouring windows with the sums a, b, c and d, the contrast 3 (b - c) - (a - d) is zero for a quadratic.
     It has about half the information of an exact test, so its log p-value is doubled.
     """
-    passed = weights.cumsum()[:-1]
-    grid = np.linspace(0, weights.sum(), _WINDOWS * _PLACES + 1)
-    positions = np.interp(grid, passed, np.arange(len(passed)))
-    below = running[:, np.floor(positions).astype(int)]
-    above = running[:, np.ceil(positions).astype(int)]
-    level = below + (above - below) * (positions % 1)
-    sums = level[:, _PLACES:] - level[:, :-_PLACES]
-    a, b, c, d = (sums[:, j * _PLACES : sums.shape[1] - (3 - j) * _PLACES] for j in range(4))
-    doubled_log_p = -((3 * (b - c) - (a - d)) ** 2) / (20 * grid[_PLACES])
-
-    found: list[dict[int, float]] = [{} for _ in running]
-    for j in np.flatnonzero(doubled_log_p.min(axis=1) < PROMISING).tolist():
-        log_p = doubled_log_p[j]
-        while log_p.min() < PROMISING:
-            best = int(log_p.argmin())
-            found[j][int(np.abs(passed - grid[best + 2 * _PLACES]).argmin())] = log_p[best]
-            log_p[max(best - 2 * _PLACES, 0) : best + 2 * _PLACES] = 0
+    passed = weights.cumsum()
+    grid = passed[-1] * _GRID
+    level = np.interp(grid, passed[:-1], running)
+    sums = level[_PLACES:] - level[:-_PLACES]
+    a, b, c, d = (sums[j * _PLACES : len(sums) - (3 - j) * _PLACES] for j in range(4))
+    log_p = (3 * (b - c) - (a - d)) ** 2 / (-20 * grid[_PLACES])
+    found = {}
+    best = log_p.argmin()
+    while log_p[best] < PROMISING:
+        found[int(np.abs(passed[:-1] - grid[best + 2 * _PLACES]).argmin())] = float(log_p[best])
+        log_p[max(best - 2 * _PLACES, 0) : best + 2 * _PLACES] = 0
+        best = log_p.argmin()
     return found
