@@ -14,6 +14,7 @@ from plmstruct.runtime import advance, thread_map
 MAX_CHUNK_ROWS = 8192
 _MIN_CHUNK_ROWS = 512
 _CHUNK_CELLS = 120_000  # about what a core's cache holds
+_BAND_ROWS = 64
 _TASKS = 4  # runs of chunks; their number is fixed, so that a sum does not depend on the number of threads
 
 
@@ -40,7 +41,7 @@ def chunks_of(count: int, width: int) -> list[slice]:
     chunks = math.ceil(count / min(max(rows_in_cache, _MIN_CHUNK_ROWS), MAX_CHUNK_ROWS))
     if chunks <= 1:
         return [slice(0, count)]
-    chunks += chunks % 2  # so that two threads get equal work
+    chunks += -chunks % (_TASKS if chunks > 2 else 2)  # so that the threads get equal work
     edges = [count * j // chunks for j in range(chunks + 1)]
     return list(itertools.starmap(slice, itertools.pairwise(edges)))
 
@@ -59,4 +60,31 @@ def by_rows(shape: tuple[int, ...], count: int, width: int, work: Callable[[slic
         return 0
 
     sum_over_rows(count, width, fill)
+    return out
+
+
+def _bands(size: int) -> list[slice]:
+    edges = [size * j // (size // _BAND_ROWS + 1) for j in range(size // _BAND_ROWS + 2)]
+    return list(itertools.starmap(slice, itertools.pairwise(edges)))
+
+
+def lower_times(lower: Floats, matrix: Floats, in_threads: bool = True) -> Floats:
+    """``lower @ matrix``, for a lower-triangular ``lower``. Bands of its rows skip most of the zeros."""
+    out = np.empty(matrix.shape)
+
+    def fill(band: slice) -> None:
+        np.matmul(lower[band, : band.stop], matrix[: band.stop], out=out[band])
+
+    thread_map(fill, _bands(len(lower)), matrix.size * in_threads)
+    return out
+
+
+def times_lower(matrix: Floats, lower: Floats) -> Floats:
+    """``matrix @ lower``, likewise."""
+    out = np.empty(matrix.shape)
+
+    def fill(band: slice) -> None:
+        np.matmul(matrix[:, band.start :], lower[band.start :, band], out=out[:, band])
+
+    thread_map(fill, _bands(len(lower))[::-1], matrix.size)
     return out

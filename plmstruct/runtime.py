@@ -5,6 +5,7 @@ do not depend on the number of threads.
 """
 
 import functools
+import math
 import multiprocessing
 import os
 import sys
@@ -23,6 +24,7 @@ from tqdm import tqdm
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+_THREADED_CELLS = 30_000  # with fewer, waking a thread costs more than it saves
 _BLAS = ThreadpoolController().select(user_api="blas")
 # MKL and OpenMP builds keep a limit for each thread. The others have one for the whole process.
 _PER_THREAD = _BLAS.select(internal_api="mkl", threading_layer="openmp")
@@ -96,10 +98,10 @@ def thread_count() -> int:
     return min([numba_limit, *(library["num_threads"] or 1 for library in _users_limits)])
 
 
-def thread_map(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-    """``work`` on each item, in order. Call it under ``serial_blas``."""
-    count = thread_count()
-    if count == 1 or len(items) == 1:
+def thread_map(work: Callable[[Item], Result], items: Sequence[Item], cells: float = math.inf) -> list[Result]:
+    """``work`` on each item, in order, under ``serial_blas``. ``cells`` is about how many numbers each reads."""
+    count = thread_count() if len(items) > 1 and cells > _THREADED_CELLS else 1
+    if count == 1:
         return list(map(work, items))
     futures = [_helpers(count - 1).submit(work, item) for item in items]
     try:

@@ -6,6 +6,7 @@ import pytest
 
 import plmstruct
 from benchmarks.hard_designs import DESIGNS
+from benchmarks.scenarios import draw
 
 pytestmark = pytest.mark.filterwarnings("ignore:Outlier")
 
@@ -30,6 +31,12 @@ def words(res):
 def test_a_weekend_is_in_the_levels_of_the_weekdays():
     case = DESIGNS["weekend"](np.random.default_rng(0))
     assert "day of week(date)" in words(plmstruct.fit(case.X, case.y))
+
+
+@pytest.mark.parametrize("seed", [5, 9, 10])
+def test_what_a_coarse_curve_misses_is_no_season(seed):
+    sample = draw("friedman", seed, 4000)
+    assert "season" not in words(plmstruct.fit(sample.X, sample.y))
 
 
 def test_a_step_is_placed_between_the_right_two_rows():

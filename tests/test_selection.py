@@ -147,7 +147,7 @@ def test_a_score_is_minus_half_the_gradient_of_the_loss_at_zero():
     scores = Layout(table, Tuning()).scores((0, 1), np.diag([0.3, 0.4]), GROUP_WIDTH)
     _, gradient = free_plane_loss(scores.window, scores.terms, table.y)(np.zeros((80, 3)))
     features = scores.feature_map(scores.window.anchors)
-    np.testing.assert_allclose(scores.maps @ table.y, -gradient.T @ features / 2, atol=1e-8)
+    np.testing.assert_allclose(scores.maps @ table.y @ scores.change, -gradient.T @ features / 2, atol=1e-8)
 
 
 def test_noise_in_few_rows_is_not_fitted_into_structure():
@@ -212,7 +212,7 @@ def test_a_failed_proposal_leaves_the_groups_that_it_met(monkeypatch):
     layout = Layout(table_of(X, X[:, 0] ** 2 + X[:, 1] ** 2 + noise), Tuning())
     curves = learn_groups(layout)
     monkeypatch.setattr("plmstruct.hessian.groups.proposals", lambda *_: [(0, 1)])
-    assert {len(components) for components in _steps(layout, curves)} == {2}
+    assert {len(components) for components in _steps(layout, curves, set())} == {2}
 
 
 def test_two_curves_join_when_they_interact():

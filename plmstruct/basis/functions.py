@@ -22,6 +22,7 @@ from plmstruct.data.design import Design
 from plmstruct.data.sampling import SUBSAMPLE_ROWS, subsample
 from plmstruct.kernels import columns as kernels
 from plmstruct.kernels.columns import INTERVAL, LINE, LOG, SQUARE, TABLE, VALUE, WAVE
+from plmstruct.runtime import thread_map
 
 MAX_ORDER = 5
 MAX_DEGREE = 96
@@ -87,7 +88,7 @@ class Basis:
     def __init__(self, design: Design) -> None:
         self.is_factor = [variable.levels is not None for variable in design.variables]
         self.is_date = [variable.is_date for variable in design.variables]
-        self.margins = list(map(Margin.of, design.values, self.is_factor))
+        self.margins = thread_map(lambda own: Margin.of(*own), list(zip(design.values, self.is_factor)), design.n)
         correlations = correlations_with(design.y, design.values)
         precedence = list(map(_precedence, design.variables, self.margins, correlations))
         self.order = sorted(range(len(precedence)), key=precedence.__getitem__)

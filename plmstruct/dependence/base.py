@@ -42,12 +42,16 @@ class Dependence(ABC):
     def leave_out(self, fit: "Fit", residual: Floats) -> Floats:
         """Each unit's residuals from the fit without that unit: (I - H)^-1 e, with H its block of the hat matrix."""
 
-    def unshrunk(self, fit: "Fit", residual: Floats) -> Floats:
+    def unshrunk(self, fit: "Fit") -> Floats:
         """Residuals with about the errors' variance, which would be (I - H)^-1/2 e (Bell and McCaffrey 2002).
 
         The mean of e and (I - H)^-1 e equals that to first order in H, and is never smaller.
         """
-        return (residual + self.leave_out(fit, residual)) / 2
+        return (fit.residual + self.leave_out(fit, fit.residual)) / 2
+
+    def penalised_variance(self, fit: "Fit") -> float:
+        """The sum of the sandwich variances of the penalised columns' orthogonal effects."""
+        return float(fit.sandwich_variances(fit.root[fit.unpenalised :]).sum())
 
     @property
     def ways(self) -> tuple[Any, ...]:
@@ -120,5 +124,13 @@ class Independent(Dependence):
     def leave_out(self, fit: "Fit", residual: Floats) -> Floats:
         return residual / (1 - fit.whole_leverage).clip(FITTED_EXACTLY)
 
-    def unshrunk(self, fit: "Fit", residual: Floats) -> Floats:
-        return residual / np.sqrt((1 - fit.whole_leverage).clip(FITTED_EXACTLY))
+    def unshrunk(self, fit: "Fit") -> Floats:
+        return fit.residual / np.sqrt((1 - fit.whole_leverage).clip(FITTED_EXACTLY))
+
+    def penalised_variance(self, fit: "Fit") -> float:
+        """That is sum e^2 (h - h0), with the leverages h, and h0 on the unpenalised columns alone."""
+        if fit.sample.has_further_scores:
+            return super().penalised_variance(fit)
+        width = fit.unpenalised
+        on_unpenalised = fit.sample.squared_lengths(fit.columns[:width], fit.root[:width, :width])
+        return float(fit.errors**2 @ (fit.leverage - on_unpenalised))

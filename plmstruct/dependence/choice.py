@@ -1,6 +1,6 @@
 """The dependence that a design implies."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -44,24 +44,37 @@ def clustered(design: Design, groupings: Sequence[Ints], power: int) -> Dependen
     return SeveralWays(tuple(ways), as_in_statsmodels=True) if len(ways) > 1 else ways[0]
 
 
-def dependence_of(design: Design, scores: Callable[[], Floats]) -> Dependence:
-    """That of the default covariance. ``scores`` gives the slopes' influence values, and is called only if needed.
+def _default_ways(design: Design) -> list[Clusters]:
+    ways = [_clusters(design, codes) for codes in default_clusters(design)]
+    return sorted(ways, key=lambda way: way.count) if design.groups else ways
+
+
+def _periods(design: Design) -> Ints | None:
+    """Each row's, if there are enough to allow for serial correlation."""
+    return design.time if design.time is not None and design.time.max() + 1 >= FEW_CLUSTERS else None
+
+
+def dependence_set_by(design: Design) -> Dependence | None:
+    """That of the default covariance, if the design leaves no choice of lags, or of the first of several ways."""
+    if _periods(design) is not None or (not design.groups and len(default_clusters(design)) > 1):
+        return None
+    ways = _default_ways(design)
+    if design.strata:
+        return Survey(ways[0].codes, ways[0].count, strata=design.strata)
+    return _jackknifed(ways) if ways else Independent(design.n)
+
+
+def dependence_from_scores(design: Design, influence: Floats) -> Dependence:
+    """That of any other design, from the slopes' influence values.
 
     Of several ways, the user's groups come first. Otherwise the one that raises the slopes' variances most does.
     """
-    stated = sorted((_clusters(design, codes) for codes in design.groups), key=lambda way: way.count)
-    if design.strata:
-        return Survey(stated[0].codes, stated[0].count, strata=design.strata)
-    ways = stated or [_clusters(design, codes) for codes in default_clusters(design)]
-    has_time = design.time is not None and design.time.max() + 1 >= FEW_CLUSTERS
-    if not has_time and (stated or len(ways) <= 1):
-        return _jackknifed(ways) if ways else Independent(design.n)
-
-    influence = scores()
-    influence /= np.linalg.norm(influence, axis=1, keepdims=True) + TINY
-    if has_time and design.time is not None:  # it covers any factor whose levels are its periods
-        ways = stated or [way for way in ways if not way.is_same_as(design.time)]
-        ways = [*ways, Serial.of(design.time, andrews_lags(design.time, influence))]
-    if not stated:
+    influence = influence / (np.linalg.norm(influence, axis=1, keepdims=True) + TINY)
+    ways = _default_ways(design)
+    periods = _periods(design)
+    if periods is not None:  # it covers any absorbed factor whose levels are its periods
+        ways = [way for way in ways if design.groups or not way.is_same_as(periods)]
+        ways.append(Serial.of(periods, andrews_lags(periods, influence)))
+    if not design.groups:
         ways.sort(key=lambda way: -round(way.covariance(lambda rows: influence[:, rows], len(influence)).trace(), 9))
     return _jackknifed(ways)

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from plmstruct.arrays import Floats, Ints
-from plmstruct.chunks import chunks_of, sum_in_threads
+from plmstruct.arrays import Floats, Ints, sums_of_squares
+from plmstruct.chunks import chunks_of, lower_times, sum_in_threads
 from plmstruct.data.design import compact
 from plmstruct.dependence.base import ByRows, Dependence
 from plmstruct.kernels.groups import jackknife_residuals
@@ -79,19 +79,29 @@ class Clusters(Dependence):
 
     def leave_out(self, fit: "Fit", residual: Floats) -> Floats:
         """Absorbed effects that are not nested in the clusters are allowed for by their mean leverage."""
+        known = fit.found.left_out
+        if known and known[0] is self.codes and residual is fit.residual:
+            return known[1]
         read = fit.sample.reader(fit.columns)
         errors = np.empty(len(residual))
+        leverage = np.empty(len(residual))
 
         def fill(chunk: tuple[Ints, Ints]) -> int:
             rows, bounds = chunk
+            orthonormal = lower_times(fit.root, read(rows), in_threads=False).T.copy()
+            leverage[rows] = sums_of_squares(orthonormal)
             own = residual[rows]
-            jackknife_residuals(read(rows).T @ fit.root.T, bounds, own)
+            jackknife_residuals(orthonormal, bounds, own)
             errors[rows] = own
             return 0
 
         sum_in_threads(fill, self._chunks(len(fit.columns)))
         rows = int(fit.sample.design.informative.sum())
-        return errors * np.sqrt(rows / max(rows - fit.sample.absorbed_across(self.codes), 1))
+        errors *= np.sqrt(rows / max(rows - fit.sample.absorbed_across(self.codes), 1))
+        if residual is fit.residual:
+            fit.found.left_out = self.codes, errors
+        fit.found.leverage = leverage
+        return errors
 
     def covariance(self, influence: ByRows, width: int) -> Floats:
         return super().covariance(influence, width) * (self.count / (self.count - 1)) ** self.power

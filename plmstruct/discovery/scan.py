@@ -10,7 +10,7 @@ from plmstruct.arrays import TINY, Floats, Ints
 from plmstruct.basis.margin import MIN_DETAIL_VALUES
 from plmstruct.chunks import chunks_of
 from plmstruct.fitting.sample import Sample
-from plmstruct.kernels.groups import FINEST_GRID, cell_statistics
+from plmstruct.kernels.groups import FINEST_GRID, Cells, cell_statistics
 from plmstruct.runtime import thread_map
 from plmstruct.terms.base import Proposal, Term, members
 from plmstruct.terms.bins import Binned
@@ -20,12 +20,12 @@ from plmstruct.terms.waves import Surface, Waves
 _COLUMNS_AT_ONCE = 256
 _RESIDUALS_AT_ONCE = 32  # each may take 65,536 bins
 _GRID_SIDE = math.isqrt(FINEST_GRID)
-# With a zero before each bit. One of these plus twice another numbers a square grid by nested quarters.
-_INTERLEAVED = np.array([int(f"{cell:b}", 4) for cell in range(_GRID_SIDE)])
+# A cell's place on a side of the square grid, with a zero before each bit. One of these plus twice another numbers
+# that grid by nested quarters.
+_INTERLEAVED = np.array([int(f"{cell // _GRID_SIDE:b}", 4) for cell in range(FINEST_GRID)], dtype=np.int16)
 _GRIDS = 3
 _PROMISING_Z = 3.0
 _SCANNED_PAIR_ROWS = 50_000_000
-_THREADED_CELLS = 30_000  # with fewer, waking a thread costs more than it saves
 
 
 def squared_z(sample: Sample, columns: Ints, residuals: Floats) -> Floats:
@@ -74,27 +74,31 @@ def scan_detail(
         return found
 
     scanned = [v for v in variables if basis.can_curve(v) and basis.margins[v].distinct >= MIN_DETAIL_VALUES]
-    mapping = thread_map if scanned and rows.size > _THREADED_CELLS else map
-    return list(itertools.chain.from_iterable(mapping(of_variable, scanned)))
+    return list(itertools.chain.from_iterable(thread_map(of_variable, scanned, rows.size)))
 
 
-def _cells(sample: Sample, v: int) -> Ints:
-    """Each row's, on the finest grid of the warped variable."""
-    warped = sample.basis.margins[v].warped(sample.design.values[v])
-    rising = 1 - warped if sample.basis.falls[v] else warped
-    return np.fmin(np.fmax(rising * FINEST_GRID, 0), FINEST_GRID - 1).astype(np.int64)
+def _cells(sample: Sample, variables: Sequence[int]) -> dict[int, Cells]:
+    """Each row's, on the finest grid of each warped variable."""
+
+    def of_variable(v: int) -> Cells:
+        places = sample.basis.margins[v].warped(sample.design.values[v])
+        if sample.basis.falls[v]:
+            np.subtract(1, places, out=places)
+        places *= FINEST_GRID
+        return np.fmin(np.fmax(places, 0, out=places), FINEST_GRID - 1, out=places).astype(np.int16)
+
+    return dict(zip(variables, thread_map(of_variable, variables, sample.n)))
 
 
 def _scan_grids(
-    sample: Sample, grids: Sequence[tuple[Waves, Ints, Ints]], residuals: Floats, barred: Sequence[set[int]]
+    sample: Sample, grids: Sequence[tuple[Waves, Cells, Cells]], residuals: Floats, barred: Sequence[set[int]]
 ) -> list[Proposal]:
     """The terms whose cells hold residuals that are alike. Each residual has variables that are ``barred``."""
     if not grids:
         return []
     weighted = residuals * sample.roots
     z = np.empty((len(grids), len(residuals), _GRIDS))
-    for (_, first, second), out in zip(grids, z):
-        cell_statistics(first, second, weighted, out)
+    thread_map(lambda t: cell_statistics(*grids[t][1:], weighted, z[t]), range(len(grids)), weighted.size)
     proposals = []
     for t, j in np.argwhere(z.max(axis=2) > _PROMISING_Z).tolist():
         term = grids[t][0]
@@ -108,8 +112,9 @@ def _scan_grids(
 def scan_waves(
     sample: Sample, variables: Sequence[int], residuals: Floats, barred: Sequence[set[int]]
 ) -> list[Proposal]:
-    none = np.zeros(sample.n, dtype=np.int64)
-    grids = [(Waves((v,)), _cells(sample, v), none) for v in filter(sample.basis.is_continuous, variables)]
+    none = np.zeros(sample.n, dtype=np.int16)
+    cells = _cells(sample, list(filter(sample.basis.is_continuous, variables)))
+    grids = [(Waves((v,)), own, none) for v, own in cells.items()]
     return _scan_grids(sample, grids, residuals, barred)
 
 
@@ -120,7 +125,7 @@ def scan_surfaces(
     paired = list(filter(sample.basis.is_continuous, variables))
     if math.comb(len(paired), 2) * len(residuals) * (sample.n + FINEST_GRID) > _SCANNED_PAIR_ROWS:
         paired = [v for v in paired if v in members(found)]
-    cells = {v: _INTERLEAVED[_cells(sample, v) // _GRID_SIDE] for v in paired}
+    cells = {v: _INTERLEAVED.take(own) for v, own in _cells(sample, paired if len(paired) > 1 else []).items()}
     doubled = {v: 2 * own for v, own in cells.items()}
     grids = [(Surface((min(a, b), max(a, b))), cells[a], doubled[b]) for a, b in itertools.combinations(paired, 2)]
     return _scan_grids(sample, grids, residuals, barred)

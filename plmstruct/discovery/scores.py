@@ -12,6 +12,7 @@ from scipy import special
 
 from plmstruct.arrays import Floats, Ints
 from plmstruct.basis.functions import Column
+from plmstruct.chunks import lower_times
 from plmstruct.fitting.reml import Fit
 from plmstruct.kernels.gram import whitener_of
 from plmstruct.terms.base import Block
@@ -36,7 +37,7 @@ class Remainder:
         columns = list(dict.fromkeys(column for block in blocks for column in block.columns))
         first = len(fit.columns) + 1
         products = fit.sample.gram(fit.columns + columns, first)
-        overlap = fit.root @ products[1:first]
+        overlap = lower_times(fit.root, products[1:first])
         return cls(
             fit=fit,
             places={column: j for j, column in enumerate(columns)},

@@ -88,9 +88,8 @@ def relocate_terms(search: Search) -> Search:
 
 
 def redundant_terms(search: Search, fit: Fit) -> list[Term]:
-    """The entered terms whose Wald statistic has fallen below their threshold to stay."""
-    entered = [term for term in fit.terms if term in search.p_values and term.min_wald]
-    return [term for term in entered if fit.wald(term) < term.min_wald]
+    """Of those that entered by a test."""
+    return [term for term in fit.terms if term in search.p_values and term.is_redundant(fit, search.candidates)]
 
 
 def try_blocks(search: Search, blocks: list[Block]) -> Search | None:

@@ -53,7 +53,7 @@ def _sandwich(fit: Fit, dependence: Dependence, columns: list[Column], loadings:
     """
     directions = fit.sample.combiner(columns, loadings)
     further = fit.sample.further_scores(columns, loadings)
-    errors = fit.errors if dependence is fit.dependence else dependence.unshrunk(fit, fit.residual)
+    errors = fit.errors if dependence is fit.dependence else dependence.unshrunk(fit)
     profile = fit.noise_profile
 
     def by_row(rows: Rows) -> Floats:

@@ -7,18 +7,18 @@ term has three *variance components* t, and its columns' entries of D are ``t @ 
 import itertools
 import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 from scipy import optimize
 from scipy.linalg import lapack
 
-from plmstruct.arrays import TINY, Floats, Mask, sums_of_squares
+from plmstruct.arrays import TINY, Floats, Ints, Mask, sums_of_squares
 from plmstruct.basis.functions import Column
-from plmstruct.chunks import by_rows
+from plmstruct.chunks import by_rows, lower_times, times_lower
 from plmstruct.dependence.base import FITTED_EXACTLY, ByRows, Dependence
-from plmstruct.dependence.choice import dependence_of
+from plmstruct.dependence.choice import dependence_from_scores
 from plmstruct.fitting.sample import Sample
 from plmstruct.terms.base import Block, Term
 
@@ -33,6 +33,14 @@ _MIN_COMPONENT = 1e-3
 _MAX_COMPONENT = 1e11
 # The most that each may add to a column's variance, over the response's. Beyond it, terms only cancel one another.
 _WIDEST = np.array([[2.0], [20.0], [1e4]])
+
+
+@dataclass
+class ByProducts:
+    """What takes a product of a fit's root with every row. A jackknife finds both in one pass, and leaves them here."""
+
+    leverage: Floats | None = None
+    left_out: tuple[Ints, Floats] | None = None  # some clusters, and the residuals with each left out
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -50,6 +58,7 @@ class Fit:
     edf: Floats  # the effective degrees of freedom of each column
     total: float  # the target's sum of squares
     inflation: float  # of the error's variance, as REML takes it
+    found: ByProducts = field(default_factory=ByProducts, init=False, repr=False)
 
     @property
     def blocks(self) -> list[Block]:
@@ -103,10 +112,12 @@ class Fit:
     def predictor(self) -> Floats:
         return self.sample.predictor(self)
 
-    @cached_property
+    @property
     def leverage(self) -> Floats:
         """Each row's leverage, without that of the absorbed effects."""
-        return self.sample.squared_lengths(self.columns, self.root)
+        if self.found.leverage is None:
+            self.found.leverage = self.sample.squared_lengths(self.columns, self.root)
+        return self.found.leverage
 
     @property
     def whole_leverage(self) -> Floats:
@@ -129,7 +140,7 @@ class Fit:
 
     @cached_property
     def dependence(self) -> Dependence:
-        return dependence_of(self.sample.design, self.slope_scores)
+        return self.sample.dependence or dependence_from_scores(self.sample.design, self.slope_scores())
 
     @cached_property
     def noise_profile(self) -> Floats:
@@ -149,7 +160,7 @@ class Fit:
     @cached_property
     def errors(self) -> Floats:
         """The residuals, with about the errors' variance."""
-        return self.dependence.unshrunk(self, self.residual)
+        return self.dependence.unshrunk(self)
 
     def sandwich_variances(self, loadings: Floats) -> Floats:
         """The sandwich variances of the estimates whose weights are ``loadings @ columns``."""
@@ -161,7 +172,7 @@ class Fit:
 
         REML assumes independent errors of one variance, and otherwise follows the noisiest rows or the clusters.
         """
-        sandwich = self.sandwich_variances(self.root[self.unpenalised :]).sum()
+        sandwich = self.dependence.penalised_variance(self)
         classical = self.scale * self.edf[self.unpenalised :].sum()
         return max(float(sandwich / (classical + TINY)), 1.0)
 
@@ -298,11 +309,11 @@ def _extended(fit: Fit, blocks: Sequence[Block], products: Floats, start: Floats
     With O = root X'Z, and W the root for Z'Z - O'O under Z's penalties, the root gains the rows W [-O' root, I].
     """
     width = len(fit.columns)
-    overlap = fit.root @ products[1 : width + 1]
+    overlap = lower_times(fit.root, products[1 : width + 1])
     gram = products[width + 1 :] - overlap.T @ overlap
     scores = products[0] - fit.effects @ overlap
     components, edf, own_root = _Penalised(fit=fit, blocks=blocks, gram=gram, scores=scores).solve(start, steps)
-    on_earlier = own_root @ -(overlap.T @ fit.root)
+    on_earlier = lower_times(own_root, -times_lower(overlap.T, fit.root))
 
     root = np.zeros((width + len(scores),) * 2)
     root[:width, :width] = fit.root

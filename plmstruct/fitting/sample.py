@@ -9,8 +9,10 @@ import numpy as np
 
 from plmstruct.arrays import Floats, Ints, Rows, sums_of_squares
 from plmstruct.basis.functions import Basis, Column, as_array
-from plmstruct.chunks import MAX_CHUNK_ROWS, by_rows, chunks_of, sum_over_rows
+from plmstruct.chunks import MAX_CHUNK_ROWS, by_rows, chunks_of, lower_times, sum_over_rows
 from plmstruct.data.design import Design
+from plmstruct.dependence.base import Dependence
+from plmstruct.dependence.choice import dependence_set_by
 from plmstruct.fitting.absorb import Absorber, absorber_of
 from plmstruct.kernels import groups
 from plmstruct.kernels.gram import whitener_of
@@ -41,6 +43,7 @@ class Sample:
     """
 
     scale_factor = 1.0
+    has_further_scores = False
 
     def __init__(
         self,
@@ -93,6 +96,11 @@ class Sample:
         ``scale`` is the error's variance, and ``edf`` is that of the fit with the estimate's controls.
         """
         return None
+
+    @cached_property
+    def dependence(self) -> Dependence | None:
+        """That of the default covariance, unless it turns on a fit's scores."""
+        return dependence_set_by(self.design)
 
     def further_scores(self, columns: Sequence[Column], loadings: Floats) -> Callable[[Rows], Floats | float]:
         """What the rows' scores for ``loadings @ columns`` hold beside those columns times the residual."""
@@ -163,7 +171,7 @@ class Sample:
             old = [column for column in distinct if column in places]
             table = np.empty((absorber.levels, len(distinct)))
             if old:
-                table[:, : len(old)] = known[:, [places[column] for column in old]]
+                table[:, : len(old)] = known.take([places[column] for column in old], axis=1)
 
             in_threads = self.n > MAX_CHUNK_ROWS
             batch = min(_COLUMNS_AT_ONCE, (len(new) + 1) // 2 if in_threads else len(new))
@@ -173,7 +181,7 @@ class Sample:
                 sums = self._level_sums(some, absorber)
                 table[:, len(old) + first :][:, : len(some)] = absorber.effects(sums.T).T
 
-            list((thread_map if in_threads else map)(fill, range(0, len(new), batch)))
+            thread_map(fill, range(0, len(new), batch), self.n * batch * in_threads)
             places, known = self._last_effects = {column: j for j, column in enumerate(old + new)}, table
         return known, np.array([places[column] for column in columns], dtype=np.int64)
 
@@ -300,11 +308,11 @@ class Sample:
         return by_rows(coefficients.shape[:-1], self.n, len(columns), self.combiner(columns, coefficients))
 
     def squared_lengths(self, columns: Sequence[Column], root: Floats) -> Floats:
-        """For each row, the squared length of ``root @ columns``."""
+        """For each row, the squared length of ``root @ columns``, where ``root`` is lower triangular."""
         dense = self._dense(columns)
         read = self.reader(dense)
         if len(dense) == len(columns):
-            return by_rows((), self.n, len(dense), lambda rows: sums_of_squares((root @ read(rows)).T))
+            return by_rows((), self.n, len(dense), lambda rows: sums_of_squares(lower_times(root, read(rows), False).T))
         # A row with the dense values x and the level l has |Ax + b_l|^2 = x'(A'Ax + 2 A'b_l) + |b_l|^2.
         on_dense, by_level = self._split(columns, root)
         inner = on_dense.T @ on_dense

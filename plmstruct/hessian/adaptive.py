@@ -5,7 +5,7 @@ from itertools import combinations
 import numpy as np
 
 from plmstruct.arrays import Floats
-from plmstruct.hessian.components import Component, JointFit, reduced_components
+from plmstruct.hessian.components import Component, JointFit, reduced_components, residuals_of
 from plmstruct.hessian.layout import GROUP_WIDTH, Layout
 from plmstruct.hessian.scores import Scores
 from plmstruct.hessian.table import Group, Table
@@ -26,7 +26,7 @@ def _partial_residuals(table: Table, group: Group, others: list[Component]) -> d
         return {group: y}
     reduced = reduced_components(table, group, y)
     subsets = [*combinations(group, 1), *combinations(group, 2)]
-    return {subset: JointFit(table, [*others, *(reduced[v] for v in subset)]).residual for subset in subsets}
+    return dict(zip(subsets, residuals_of(table, [[*others, *(reduced[v] for v in subset)] for subset in subsets])))
 
 
 def final_window(layout: Layout, fit: JointFit, component: Component) -> tuple[Scores, Floats]:
@@ -41,8 +41,8 @@ def final_window(layout: Layout, fit: JointFit, component: Component) -> tuple[S
 
     def row_ratios(scores: Scores) -> Floats:
         """Variables by entries: the ratios in each variable's row, and zeros elsewhere."""
-        norms = [space.in_row(v)[entries] * scores.norms(residuals[v,]) for v in group]
-        return np.array(norms) / scores.noise_levels(fit.errors, layout.member_chance(group))
+        norms = scores.norms(np.array([residuals[v,] for v in group])) * [space.in_row(v)[entries] for v in group]
+        return norms / scores.noise_levels(fit.errors, layout.member_chance(group))
 
     width = GROUP_WIDTH if len(group) > 1 else layout.best_curve(group[0], residuals[group], fit.errors)[1]
     scores = layout.scores(group, component.root, width)
@@ -55,8 +55,9 @@ def final_window(layout: Layout, fit: JointFit, component: Component) -> tuple[S
 
     ratios = row_ratios(scores).max(axis=0)
     link_levels = scores.noise_levels(fit.errors, layout.link_chance(group))
-    for a, b in combinations(group, 2):
+    pairs = list(combinations(group, 2))
+    for (a, b), norms in zip(pairs, scores.norms(np.array([residuals[pair] for pair in pairs])) if pairs else ()):
         of_pair = (space.in_row(a) & space.in_row(b))[entries]
-        ratios[of_pair] = (scores.norms(residuals[a, b]) / link_levels)[of_pair]
+        ratios[of_pair] = (norms / link_levels)[of_pair]
     levels = scores.noise_levels(fit.errors, layout.member_chance(group))
     return scores, levels * np.maximum(ratios, _MIN_RATIO) ** -layout.tuning.gamma

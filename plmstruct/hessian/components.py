@@ -60,7 +60,7 @@ class Component:
         def at_width(position: int) -> tuple[float, Floats, Floats]:
             """The least deviance over the variances, the features, and the change of them that has that deviance."""
             features = FeatureMap.of("gaussian", root / _WIDTHS[position], landmarks)(points).T
-            weighted = features * roots
+            weighted = table.weighted(features)
             on_plane = weighted @ (table.plane_basis * roots).T
             sizes, axes = np.linalg.eigh(weighted @ weighted.T - on_plane @ on_plane.T)
             signal_to_noise = _VARIANCES * np.maximum(sizes, 0)
@@ -99,9 +99,9 @@ class JointFit:
         self._table = table
         self.components = components
         self._features = np.vstack([np.empty((0, len(table.y))), *(one.curved_features for one in components)])
-        weighted = self._features * table.weights
-        self._gram = weighted @ self._features.T + np.eye(len(weighted))
-        self._coefficients = np.linalg.solve(self._gram, weighted @ table.y)
+        weighted = table.weighted(self._features)
+        self._gram = weighted @ weighted.T + np.eye(len(weighted))
+        self._coefficients = np.linalg.solve(self._gram, self._features @ (table.weights * table.y))
         self.residual = table.y - self._coefficients @ self._features
 
     @cached_property
@@ -126,3 +126,10 @@ class JointFit:
         """Each component at the rows, as a function of its own variables alone."""
         ends = np.cumsum([len(one.features) for one in self.components], dtype=int)
         return [own @ one.features for own, one in zip(np.split(self._coefficients, ends), self.components)]
+
+
+def residuals_of(table: Table, fits: Sequence[Sequence[Component]]) -> Floats:
+    """Fits by rows: the residual of each list of components."""
+    return np.array(
+        thread_map(lambda components: JointFit(table, components).residual, fits, _LANDMARKS * len(table.y))
+    )

@@ -39,7 +39,7 @@ class FeatureMap:
 
     def __call__(self, points: Floats) -> Floats:
         """Points by features."""
-        return _kernel_matrix(self.kernel, self.root, self.landmarks, points).T @ self.transform
+        return (self.transform.T @ _kernel_matrix(self.kernel, self.root, self.landmarks, points)).T
 
     def combined(self, matrix: Floats) -> "FeatureMap":
         """The map to these features times ``matrix``."""

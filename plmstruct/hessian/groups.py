@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from plmstruct.hessian.components import Component, JointFit, reduced_components
+from plmstruct.hessian.components import Component, JointFit, reduced_components, residuals_of
 from plmstruct.hessian.layout import GROUP_WIDTH, Layout
 from plmstruct.hessian.proposals import proposals
 from plmstruct.hessian.table import Group, Table, as_group
@@ -35,10 +35,8 @@ def _pruned(layout: Layout, group: Group, others: list[Component], min_size: int
         scores = layout.scores(group, component.root, GROUP_WIDTH, links)
         levels = scores.noise_levels(errors, layout.member_chance(group))
         reduced = reduced_components(table, group, y)
-        row_ratios = []
-        for variable in group:
-            ratios = scores.norms(JointFit(table, [*others, reduced[variable]]).residual) / levels
-            row_ratios.append(ratios[table.space.in_row(variable)[links]].max())
+        ratios = scores.norms(residuals_of(table, [[*others, reduced[v]] for v in group])) / levels
+        row_ratios = [own[table.space.in_row(v)[links]].max() for v, own in zip(group, ratios)]
         if min(row_ratios) > 1:
             return [component]
         component = reduced[group[np.argmin(row_ratios)]]
@@ -56,15 +54,23 @@ def _refitted(table: Table, components: list[Component]) -> list[Component]:
     return refitted
 
 
-def _steps(layout: Layout, components: list[Component]) -> Iterator[list[Component]]:
-    """The components after each forward step that gives a larger group, and then after each backward step."""
+def _steps(layout: Layout, components: list[Component], earlier: set[Group]) -> Iterator[list[Component]]:
+    """The components after each forward step that gives a larger group, and then after each backward step.
+
+    ``earlier`` are the groups before the last step.
+    """
+    tried = {component.group for component in components}
     for proposal in proposals(layout, JointFit(layout.table, components)):
         others = [one for one in components if set(one.group).isdisjoint(proposal)]
         met = [one.group for one in components if set(one.group).intersection(proposal)]
-        largest = max(map(len, met), default=0)
-        joined = _pruned(layout, as_group(set(proposal).union(*met)), others, min_size=largest + 1)
-        if joined:
-            yield others + joined
+        group = as_group(set(proposal).union(*met))
+        if group not in tried:
+            tried.add(group)
+            joined = _pruned(layout, group, others, min_size=max(map(len, met), default=0) + 1)
+            if joined:
+                yield others + joined
+    if len(components) == 1 and components[0].group not in earlier:  # the last step has just pruned it
+        return
     for component in components:
         others = _refitted(layout.table, [one for one in components if one is not component])
         yield others + _pruned(layout, component.group, others)
@@ -75,7 +81,7 @@ def learn_groups(layout: Layout) -> list[Component]:
     components: list[Component] = []
     visited: list[set[Group]] = [set()]  # going back to earlier groups could cycle
     for _ in range(2 * len(layout.variables)):
-        for revised in _steps(layout, components):
+        for revised in _steps(layout, components, visited[-2] if components else set()):
             groups = {component.group for component in revised}
             if groups not in visited:
                 visited.append(groups)

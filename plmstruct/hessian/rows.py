@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -49,7 +50,7 @@ class Clusters:
 
     labels: Ints  # each row's cluster, numbered 0, 1, ... by first appearance
 
-    @property
+    @cached_property
     def count(self) -> int:
         return int(self.labels.max()) + 1
 

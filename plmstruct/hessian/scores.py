@@ -7,6 +7,7 @@ In ``free_plane_loss``, let entry e be the function features(x)' b_e. Minus half
 which is linear in the response. The entry stays at zero as long as twice the score's norm is below its penalty.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,7 +19,7 @@ from plmstruct.hessian.features import FeatureMap
 from plmstruct.hessian.loss import Terms
 from plmstruct.hessian.table import Table
 from plmstruct.hessian.window import TINY, LocalPlanes, Window
-from plmstruct.runtime import advance
+from plmstruct.runtime import advance, thread_map
 
 _MIN_FEATURE = 1e-3  # of the first one's variance: smaller ones cost time and carry nothing
 _WHITENING = 0.02  # directions of the score with more than this share of the largest variance count about equally
@@ -26,7 +27,7 @@ _MIN_VARIANCE = 1e-24  # a score may be rounding alone
 
 
 def _score_maps(table: Table, window: Window, terms: Terms, features: Floats) -> Floats:
-    """Entries by features by rows: the matrices that take a response, less its plane, to the scores."""
+    """Entries by features by rows: the matrices that take a response to the scores."""
     weights = window.weights()
     values = terms.at(window.regressors)
     planes = LocalPlanes(window.regressors, weights).fit(values)
@@ -40,19 +41,18 @@ def _score_maps(table: Table, window: Window, terms: Terms, features: Floats) ->
             found[entry] = features.T @ residuals
         return found
 
-    maps = by_rows((len(values), features.shape[1]), len(table.y), 2 * len(weights), on_rows)
-    weighted_basis = table.plane_basis * table.weights
-    for own in maps:
-        own -= own @ table.plane_basis.T @ weighted_basis
-    return maps
+    return by_rows((len(values), features.shape[1]), len(table.y), 2 * len(weights), on_rows)
 
 
-def _whitening(maps: Floats, features: Floats) -> Floats:
-    """A change of features after which the scores vary about equally in all their leading directions.
+def _for_each_entry(work: Callable[[Floats], Floats], maps: Floats) -> Floats:
+    return np.array(thread_map(work, list(maps), maps[:1].size))
+
+
+def _whitening(variances: Floats, features: Floats) -> Floats:
+    """A change of features after which scores of these variances vary about equally in all their leading directions.
 
     The weights and the kernel both smooth. Without this change, a score would see little but a constant Hessian.
     """
-    variances = maps @ maps.transpose(0, 2, 1)
     totals = np.einsum("ekk->e", variances) + TINY
     sizes, axes = np.linalg.eigh(np.tensordot(1 / totals, variances, 1))
     change = axes / np.sqrt(sizes / (sizes[-1] + TINY) + _WHITENING)
@@ -68,7 +68,8 @@ class Scores:
     window: Window
     terms: Terms
     feature_map: FeatureMap
-    maps: Floats  # entries by features by rows
+    maps: Floats  # entries by plain features by rows: they take a response to the scores
+    change: Floats  # from the plain features to those of ``feature_map``
 
     @classmethod
     def of(cls, table: Table, columns: Ints, entries: Ints, *, root: Floats, anchors: Ints, rank: int) -> "Scores":
@@ -94,7 +95,14 @@ class Scores:
         feature_map = FeatureMap.of("gaussian", root, window.anchors).leading(window.anchors, rank, _MIN_FEATURE)
         features = feature_map(window.anchors)
         maps = _score_maps(table, window, terms, features)
-        change = _whitening(maps, features)
+
+        def off_plane(own: Floats) -> Floats:
+            """In place, so that the map ignores a response's plane. It returns the scores' variance."""
+            own -= own @ table.plane_basis.T @ weighted_basis
+            return own @ own.T
+
+        weighted_basis = table.plane_basis * table.weights
+        change = _whitening(_for_each_entry(off_plane, maps), features)
         return cls(
             table=table,
             columns=columns,
@@ -102,12 +110,14 @@ class Scores:
             window=window,
             terms=terms,
             feature_map=feature_map.combined(change),
-            maps=change.T @ maps,
+            maps=maps,
+            change=change,
         )
 
     def norms(self, y: Floats) -> Floats:
-        """The norm of each entry's score."""
-        return np.linalg.norm(self.maps @ y, axis=1)
+        """The norm of each entry's score. For responses by rows, they are responses by entries."""
+        scores = y @ self.maps.reshape(-1, self.maps.shape[2]).T
+        return np.linalg.norm(scores.reshape(*y.shape[:-1], *self.maps.shape[:2]) @ self.change, axis=-1)
 
     def noise_levels(self, errors: Floats, chance: float) -> Floats:
         """The norm that each entry's score passes with this chance, if the clusters' ``errors`` have random signs.
@@ -115,10 +125,13 @@ class Scores:
         With V the score's covariance, the squared norm is a weighted sum of chi-squares, whose cumulants are
         proportional to tr V, tr V^2 and tr V^3. One chi-square, shifted and scaled, matches all three (Pearson, 1959).
         """
-        entry_count, feature_count, row_count = self.maps.shape
-        sums = self.table.clusters.sums((self.maps * errors).reshape(-1, row_count))
-        sums = sums.reshape(entry_count, feature_count, -1)
-        covariances = sums @ sums.transpose(0, 2, 1) + _MIN_VARIANCE * np.eye(feature_count)
+
+        def covariance(own: Floats) -> Floats:
+            sums = self.table.clusters.sums(own * errors)
+            return sums @ sums.T
+
+        covariances = self.change.T @ _for_each_entry(covariance, self.maps) @ self.change
+        covariances += _MIN_VARIANCE * np.eye(len(self.change))
         means = np.einsum("ekk->e", covariances)
         shares = covariances / means[:, None, None]
         squares = np.einsum("ekl,ekl->e", shares, shares)

@@ -136,6 +136,10 @@ class Table:
         _, singular_values, basis = np.linalg.svd(self.regressors * roots, full_matrices=False)
         return basis[singular_values > _ROUNDING * singular_values[0]] / roots
 
+    def weighted(self, values: Floats) -> Floats:
+        """Anything by rows, times the roots of the weights."""
+        return values if (self.weights == 1).all() else values * np.sqrt(self.weights)
+
     def off_plane(self, values: Floats) -> Floats:
         """Each row of ``values`` less its weighted least-squares plane."""
         return values - values @ (self.plane_basis * self.weights).T @ self.plane_basis

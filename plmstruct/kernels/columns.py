@@ -23,6 +23,7 @@ STRAIGHT, OFFSET, GAIN, ORIGIN, KNOTS = range(6, 11)  # of the warp
 KNOT_COUNT = 8
 WIDTHS = KNOTS + KNOT_COUNT
 SHAPE_SIZE = WIDTHS + KNOT_COUNT
+_TAYLOR_DEGREE = 21
 _TILE = 504  # rows at a time; with a power of two, the functions would compete for the same places in the cache
 
 
@@ -83,6 +84,16 @@ def _fill_variable(values: Floats, loadings: Floats, v: int, start: int, x: Floa
         if weight != 0.0:
             for i in range(len(x)):
                 x[i] += weight * source[i]
+
+
+@inner_kernel
+def _cosine(angle: float) -> float:
+    """1 - 2 sin^2(angle / 2), with Taylor's series for the sine. Unlike np.cos, this vectorises."""
+    half = angle / 2 - np.pi * np.rint(angle / (2 * np.pi))
+    ratio = 1.0
+    for degree in range(_TAYLOR_DEGREE, 1, -2):
+        ratio = 1 - ratio * half * half * (1 / (degree * (degree - 1)))
+    return 1 - 2 * (half * ratio) ** 2
 
 
 @inner_kernel
@@ -165,7 +176,7 @@ def _fill_functions(
                 row[i] = by_level[levels[i]] * near[i]
         elif form == WAVE:
             for i in range(count):
-                row[i] = np.cos(a * z[i] + b) * near[i]
+                row[i] = _cosine(a * z[i] + b) * near[i]
         else:
             for i in range(count):
                 raw = z[i] * z[i] if form == SQUARE else z[i]

@@ -1,11 +1,14 @@
 """Sums and corrections within fixed-effect levels and clusters. Arrays are columns by rows."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from plmstruct.arrays import Floats, Ints
 from plmstruct.kernels.jit import kernel
 
 FINEST_GRID = 1024
+
+Cells = NDArray[np.int16]
 
 
 @kernel
@@ -74,33 +77,32 @@ def jackknife_residuals(basis: Floats, bounds: Ints, residual: Floats) -> None:
 
 
 @kernel
-def cell_statistics(first: Ints, second: Ints, residuals: Floats, out: Floats) -> None:
+def cell_statistics(first: Cells, second: Cells, residuals: Floats, out: Floats) -> None:
     """How alike the residuals are within the cells of nested grids, each with a quarter of the cells of the one before.
 
     A row's cell in the finest, of FINEST_GRID cells, is ``first + second``. ``out`` is residuals by grids. It receives
     the z statistic of the sum over cells of ((sum e)^2 - sum e^2) / rows, whose mean is zero for independent rows.
     """
-    sums = np.empty((4, FINEST_GRID))  # of the powers 0, 1, 2 and 4
     for k in range(len(residuals)):
-        for power in range(4):
-            for cell in range(FINEST_GRID):
-                sums[power, cell] = 0.0
+        sums = np.zeros((FINEST_GRID, 4))  # of the powers 0, 1, 2 and 4
         for i in range(len(first)):
-            cell = first[i] + second[i]
-            square = residuals[k, i] ** 2
-            sums[0, cell] += 1
-            sums[1, cell] += residuals[k, i]
-            sums[2, cell] += square
-            sums[3, cell] += square * square
+            own = sums[np.uint64(first[i] + second[i])]
+            residual = residuals[k, i]
+            square = residual * residual
+            own[0] += 1
+            own[1] += residual
+            own[2] += square
+            own[3] += square * square
         size = FINEST_GRID
         for grid in range(out.shape[1]):
             statistic = variance = 0.0
             for cell in range(size):
-                weight = 1 / max(sums[0, cell], 1.0)
-                statistic += (sums[1, cell] ** 2 - sums[2, cell]) * weight
-                variance += 2 * (sums[2, cell] ** 2 - sums[3, cell]) * weight**2
+                weight = 1 / (sums[cell, 0] + (sums[cell, 0] == 0))
+                statistic += (sums[cell, 1] * sums[cell, 1] - sums[cell, 2]) * weight
+                variance += 2 * (sums[cell, 2] * sums[cell, 2] - sums[cell, 3]) * weight * weight
             out[k, grid] = statistic / np.sqrt(abs(variance) + 1e-300)
             size //= 4
-            for own in sums:
-                for cell in range(size):
-                    own[cell] = own[4 * cell] + own[4 * cell + 1] + own[4 * cell + 2] + own[4 * cell + 3]
+            for cell in range(size):
+                at = 4 * cell
+                for j in range(4):
+                    sums[cell, j] = sums[at, j] + sums[at + 1, j] + sums[at + 2, j] + sums[at + 3, j]

@@ -78,6 +78,8 @@ def baseline_of(fit: Fit, weights: Floats | None = None, tilt: Floats | float = 
 class Partial(Working):
     """The sample of one Newton step. Its information H is not diagonal, but Hx is the weights times the absorbed x."""
 
+    has_further_scores = True
+
     def __init__(
         self, likelihood: Cox, design: Design, basis: Basis, predictor: Floats, sets: RiskSets, is_final: bool = False
     ) -> None:

@@ -51,7 +51,7 @@ class Term(ABC):
     goes_first: ClassVar[bool] = False  # whether it is tried before the curves, which could mimic it
     has_own_panel: ClassVar[bool] = False  # whether it is drawn apart from its variable's curve
     max_columns: ClassVar[int] = 400  # in a block
-    min_wald: ClassVar[float] = 4.0  # below this, later terms have made it redundant
+    min_wald: ClassVar[float] = 4.0  # below this it is redundant
     roughness: ClassVar[float] = 0.0  # see ``Fit.undersmoothed``
     column_cost: ClassVar[float] = 5e-5  # the share of the residual variance that a finer column must save
 
@@ -79,6 +79,10 @@ class Term(ABC):
 
     def free_columns(self) -> list[Column]:
         return []
+
+    def is_redundant(self, fit: "Fit", candidates: Candidates) -> bool:
+        """Whether later terms, or finer ones, have taken over what it explained when it entered."""
+        return self.min_wald > 0 and fit.wald(self) < self.min_wald
 
     def relocated(self, fit: "Fit") -> "Term":
         """With any position of its own moved to where this fit puts it."""

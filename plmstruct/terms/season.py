@@ -62,6 +62,10 @@ class Season(Term):
         """A periodogram has a frequency for every two values, and about three peaks for each."""
         return candidates.of_detail(1.5 * candidates.basis.margins[self.variables[0]].distinct)
 
+    def is_redundant(self, fit: "Fit", candidates: Candidates) -> bool:
+        """It can enter on what a coarse curve misses. To stay, it must keep half of the log p-value that it needed."""
+        return log_p_value(fit.wald(self), fit.term_edf(self)) > -math.log(self.multiplicity(candidates)) / 2
+
     def label(self, fit: "Fit") -> str:
         return f"season({self._names(fit)}, period {self.period:.4g})"
 
