@@ -39,6 +39,12 @@ def test_what_a_coarse_curve_misses_is_no_season(seed):
     assert "season" not in words(plmstruct.fit(sample.X, sample.y))
 
 
+def test_a_surface_does_not_flag_a_variable_with_the_kink_of_another():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(150_000, 3))
+    assert plmstruct.fit(X, 4 * np.abs(X[:, 0]) + X[:, 1] + rng.normal(size=150_000)).nonlinear == ["x1"]
+
+
 def test_a_step_is_placed_between_the_right_two_rows():
     rng = np.random.default_rng(0)
     x = rng.uniform(0, 100, 20_000)

@@ -17,6 +17,7 @@ from plmstruct.discovery.selector import ENTRY, Selector, shortlist
 from plmstruct.discovery.testing import weigh_evidence
 from plmstruct.fitting.reml import REML_STEPS, Fit
 from plmstruct.terms.base import Block, Term, members
+from plmstruct.terms.curve import Curve
 from plmstruct.terms.multiplicity import Candidates
 from plmstruct.terms.product import Product
 
@@ -165,6 +166,21 @@ def _flexible_blocks(search: Search, detail: list[Block]) -> list[Block]:
     return shortlist(levels, _TESTED_COLUMNS) + waves[:1]
 
 
+def _try_flexible(search: Search, blocks: list[Block]) -> Search | None:
+    """With many rows, a surface could take what one variable's curve misses, as at a kink, and so flag the other.
+
+    So it is tested against a fit in which that curve has two more resolutions.
+    """
+    fit = search.fit
+    known = search.given(fit.terms).known
+    flagging = [block.term for block in blocks if not known.issuperset(block.term.variables)]
+    curves = fit.terms.keys() & {Curve((v,)) for v in members(flagging) & known}
+    if curves:
+        finer = {term: term.block(fit.sample.basis, fit.terms[term].resolution + 2) for term in curves}
+        search = replace(search, fit=fit.refit(list((fit.terms | finer).values()), REML_STEPS))
+    return try_blocks(search, blocks)
+
+
 def _refined(search: Search) -> Search | None:
     """With the resolution that its steps have held back; None if there is no more."""
     fit = search.fit
@@ -187,7 +203,7 @@ def extend(search: Search) -> Search:
             try_blocks(search, [block for block in detail if block.term.goes_first])
             or try_blocks(search, _simple_blocks(search, detail))
             or _refined(search)
-            or try_blocks(search, _flexible_blocks(search, detail))
+            or _try_flexible(search, _flexible_blocks(search, detail))
         )
         if larger is None:
             break
