@@ -53,7 +53,7 @@ def update_loadings(search: Search, kept: Collection[int] | None = None) -> Sear
         loadings[[v for v in index.variables if kept is not None and v not in kept]] = 0
         others = search.fit.without([index])
         fit, moved = _with_index(others, loadings) if np.count_nonzero(loadings) > 1 else (others, index)
-        search = search.replacing(index, moved, fit)
+        search = search.replacing({index: moved}, fit)
     return search
 
 

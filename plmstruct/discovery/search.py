@@ -67,9 +67,9 @@ class Search:
     def is_untried(self, block: Block) -> bool:
         return block.term not in self.fit.terms and block.term not in self.rejected
 
-    def replacing(self, old: Term, new: Term, fit: Fit) -> "Search":
-        """With this fit, in which ``new`` has taken the place of ``old`` and keeps its p-value."""
-        return replace(self, fit=fit, p_values={new if term == old else term: p for term, p in self.p_values.items()})
+    def replacing(self, moves: Mapping[Term, Term], fit: Fit) -> "Search":
+        """With this fit, in which some terms have been replaced by others, which keep their p-values."""
+        return replace(self, fit=fit, p_values={moves.get(term, term): p for term, p in self.p_values.items()})
 
     def rejecting(self, terms: Collection[Term]) -> "Search":
         p_values = {term: p_value for term, p_value in self.p_values.items() if term not in terms}
@@ -78,14 +78,14 @@ class Search:
 
 def relocate_terms(search: Search) -> Search:
     """Move each step to where the fit puts it."""
-    for term in [term for term in search.fit.terms if term.breaks()]:
-        fit = search.fit
-        moved = term.relocated(fit)
-        if moved not in fit.terms:
-            blocks = [moved.block(fit.sample.basis) if block.term == term else block for block in fit.blocks]
-            fit = fit.refit(blocks, REML_STEPS, {moved: fit.components[term]})
-            search = search.replacing(term, moved, fit).rejecting([term])
-    return search
+    fit = search.fit
+    origins = {term.relocated(fit): term for term in fit.terms}
+    moves = {old: new for new, old in origins.items() if new not in fit.terms}
+    if not moves:
+        return search
+    blocks = [moves[term].block(fit.sample.basis) if term in moves else block for term, block in fit.terms.items()]
+    fit = fit.refit(blocks, REML_STEPS, {new: fit.components[old] for old, new in moves.items()})
+    return search.replacing(moves, fit).rejecting(moves)
 
 
 def redundant_terms(search: Search, fit: Fit) -> list[Term]:

@@ -20,6 +20,7 @@ from plmstruct.chunks import by_rows, sum_over_rows
 from plmstruct.dependence.base import ByRows
 from plmstruct.fitting.reml import Fit
 from plmstruct.inference.adjustment import Adjustment
+from plmstruct.runtime import thread_map
 
 _STORED_CELLS = 12_000_000
 _ROUNDING = 1e-6  # of the response's standard deviation
@@ -202,10 +203,9 @@ def estimate(fit: Fit, adjustment: Adjustment, targets: Targets, prior: Fit | No
     """
     columns = adjustment.fit.columns
     width = len(fit.columns)
-    left_out = [
-        (np.flatnonzero(targets.owners == v), adjustment.left_out(v, targets.straight))
-        for v in set(targets.owners.tolist())
-    ]
+    owners = sorted(set(targets.owners.tolist()))
+    by_owner = thread_map(lambda v: adjustment.left_out(v, targets.straight), owners, len(columns) ** 2 / 4)
+    left_out = [(np.flatnonzero(targets.owners == v), own) for v, own in zip(owners, by_owner)]
     wanted, direct = _left_to_balance(targets, adjustment.fit)
     loadings, imbalance = adjustment.balance(wanted, left_out)
 
