@@ -47,6 +47,22 @@ class FollowUp(NamedTuple):
     entry: Floats
 
 
+class Levels(NamedTuple):
+    """A variable's distinct values, in increasing order."""
+
+    codes: Ints  # each row's position among them
+    order: Ints  # the rows, sorted by that
+    firsts: Ints  # a row for each
+
+    @classmethod
+    def of(cls, x: Floats) -> "Levels":
+        order = np.argsort(x)
+        is_first = np.append(True, np.diff(x[order]) > 0)
+        codes = np.empty(len(x), dtype=np.int64)
+        codes[order] = is_first.cumsum() - 1
+        return cls(codes, order, order[is_first])
+
+
 class RandomEffect(NamedTuple):
     """The rows that share a value of this variable have errors with this correlation."""
 
@@ -117,6 +133,13 @@ class Design:
         event = self.follow_up and self.follow_up.event
         extras = [x.astype(float) for x in (self.weights, self.offset, self.time, event) if x is not None]
         return uniform_draws([self.y, *self.values, *extras])
+
+    @cached_property
+    def _levels(self) -> dict[int, Levels]:
+        return {}
+
+    def levels(self, v: int) -> Levels:
+        return self._levels.get(v) or self._levels.setdefault(v, Levels.of(self.values[v]))
 
     def linear_columns(self, variables: Sequence[int]) -> tuple[Floats, Ints]:
         """These variables with factors as dummies, columns by rows, and the variable behind each column."""

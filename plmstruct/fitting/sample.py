@@ -14,6 +14,7 @@ from plmstruct.data.design import Design
 from plmstruct.dependence.base import Dependence
 from plmstruct.dependence.choice import dependence_set_by
 from plmstruct.fitting.absorb import Absorber, absorber_of
+from plmstruct.fitting.tabulated import MANY_COLUMNS, Tabulated, inner_products, tabulated_owners
 from plmstruct.kernels import groups
 from plmstruct.kernels.gram import whitener_of
 from plmstruct.runtime import thread_map
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 
 COLLINEAR = 1e-11  # share of a column's sum of squares below which what the others leave of it is rounding
 _COLUMNS_AT_ONCE = 32  # whose absorbed effects are worked out
-_MANY_LEVELS = 30  # of a factor, from which sums by level take the place of its dummies
+_MANY_ROWS = 1_500  # with fewer, tabulating costs more than it saves
 
 
 def _part_of(matrix: Floats, at: list[int], first: int = 0) -> Floats:
@@ -207,56 +208,39 @@ class Sample:
         plain *= self.roots[rows]
         return plain
 
-    @cached_property
-    def _large_factor(self) -> tuple[dict[Column, int], Ints]:
-        """The level behind each dummy of the largest factor, and each row's level. Small factors have none."""
-        sizes = [len(variable.levels or ()) for variable in self.design.variables]
-        if self.absorber or max(sizes) < _MANY_LEVELS:
-            return {}, np.empty(0, dtype=np.int64)
-        v = int(np.argmax(sizes))
-        levels = {column: level for level, column in enumerate(self.basis.lines(v), 1)}
-        return levels, self.design.values[v].astype(np.int64)
+    def _tabulated_owners(self, columns: Ints) -> Ints | None:
+        """See ``tabulated_owners``; None if there is none. Absorbed columns are no functions of their variables."""
+        if self.absorber or len(columns) < MANY_COLUMNS or self.n < _MANY_ROWS:
+            return None
+        owners = tabulated_owners(self.design, self.basis, columns)
+        return owners if owners.max() >= 0 else None
 
-    def _dense(self, columns: Sequence[Column]) -> list[Column]:
-        """Those that are not dummies of the large factor."""
-        return list(itertools.filterfalse(self._large_factor[0].__contains__, columns))
-
-    def _split(self, columns: Sequence[Column], coefficients: Floats) -> tuple[Floats, Floats]:
-        """The coefficients of the dense columns, and those of every level of the large factor."""
-        dummies = self._large_factor[0]
-        levels = np.array([dummies.get(column, 0) for column in columns])
-        by_level = np.zeros((*coefficients.shape[:-1], len(dummies) + 1))
-        np.add.at(by_level.T, levels[levels > 0], coefficients[..., levels > 0].T)
-        return coefficients[..., levels == 0], by_level
+    def _tabulated(self, columns: Ints, gains: Floats | None = None) -> Tabulated | None:
+        """For the variable whose columns gain most by it, if any does. By default all columns gain alike."""
+        owners = self._tabulated_owners(columns)
+        if owners is None:
+            return None
+        v = int(np.bincount(owners + 1, gains)[1:].argmax())
+        return Tabulated(self.design, self.basis, self.roots, columns, owners, v)
 
     def _products(self, old: list[Column], new: list[Column]) -> Floats:
         """The inner products of the target, the ``old`` columns and the ``new`` ones, as rows, with the new ones."""
-        dummies, codes = self._large_factor
-        dense = self._dense(old + new)
-        first_new = len(self._dense(old))
-        level_count = 0 if len(dense) == len(old + new) else len(dummies) + 1
-        read = self.reader(dense)
+        columns = as_array(old + new)
         target = self.target
+        products_of_each = np.repeat([len(new), len(columns)], [len(old), len(new)])
+        tabulated = self._tabulated(columns, products_of_each)
+        if tabulated:
+            return tabulated.products(target, len(old))
+        read = self.reader(old + new)
+        return sum_over_rows(self.n, len(columns), lambda rows: inner_products(target[rows], read(rows), len(old)))
 
-        def products(rows: slice) -> tuple[Floats, Floats]:
-            matrix = read(rows)
-            added = matrix[first_new:]
-            by_level = np.zeros((level_count, len(dense) + 1))
-            if level_count:
-                groups.add_level_sums(np.vstack([target[rows], matrix]), codes[None, rows], self.roots[rows], by_level)
-            return np.vstack([added @ target[rows], matrix[:first_new] @ added.T, added @ added.T]), by_level.T
-
-        with_dense, with_levels = sum_over_rows(self.n, len(dense), products)
-        if not level_count:
-            return with_dense
-        # The table's rows are the target, the dense columns and every level. Its columns are the new dense ones and
-        # every level, so a new column lies ``first_new + 1`` places earlier among them.
-        level_weights = np.diag(np.bincount(codes, self.roots**2, level_count))
-        table = np.block([[with_dense, with_levels], [with_levels[first_new + 1 :].T, level_weights]])
-        places = {column: j for j, column in enumerate(dense, 1)}
-        places |= {column: len(dense) + 1 + level for column, level in dummies.items()}
-        at = np.array([0, *(places[column] for column in old + new)])
-        return table[np.ix_(at, at[len(old) + 1 :] - first_new - 1)]
+    def _passes(self, new: list[Column]) -> list[list[Column]]:
+        """The columns in groups that each take a pass over the rows, since a pass tabulates only one variable."""
+        owners = self._tabulated_owners(as_array(new))
+        if owners is None:
+            return [new]
+        owners[owners < 0] = owners.max()
+        return [list(itertools.compress(new, owners == v)) for v in np.unique(owners)]
 
     def gram(self, columns: Sequence[Column], first: int = 0) -> Floats:
         """Inner products of the target and these columns, in that order, with those of them from ``first`` on.
@@ -266,15 +250,17 @@ class Sample:
         places, known = self._last_gram or ({}, np.array([[self.total]]))
         new = list(dict.fromkeys(itertools.filterfalse(places.__contains__, columns)))
         if new:
-            old = list(dict.fromkeys(filter(places.__contains__, columns)))
-            added = self._products(old, new)
-            size = len(old) + 1
-            grown = np.empty((len(added), len(added)))
-            grown[:size, :size] = _part_of(known, [0, *map(places.__getitem__, old)])
-            grown[:, size:] = added
-            grown[size:, :size] = added[:size].T
+            held = list(dict.fromkeys(filter(places.__contains__, columns)))
+            grown = np.empty((1 + len(held) + len(new),) * 2)
+            grown[: len(held) + 1, : len(held) + 1] = _part_of(known, [0, *map(places.__getitem__, held)])
+            for some in self._passes(new):
+                added = self._products(held, some)
+                start, stop = len(held) + 1, len(added)
+                grown[:stop, start:stop] = added
+                grown[start:stop, :start] = added[:start].T
+                held += some
             grown.flags.writeable = False
-            places, known = self._last_gram = dict(zip(old + new, itertools.count(1))), grown
+            places, known = self._last_gram = dict(zip(held, itertools.count(1))), grown
         return _part_of(known, [0, *map(places.__getitem__, columns)], first)
 
     def products_with(self, columns: Sequence[Column], vectors: Floats) -> Floats:
@@ -284,8 +270,8 @@ class Sample:
 
     def combiner(self, columns: Sequence[Column], coefficients: Floats) -> Callable[[Rows], Floats]:
         """A function from some rows to ``coefficients @ columns`` on them."""
+        numbers = as_array(columns)
         if self.absorber:  # there are fewer combinations than columns to absorb
-            numbers = as_array(columns)
             matrix = np.atleast_2d(coefficients)
             effects = self._combined_effects(columns, matrix, self.absorber)
 
@@ -295,13 +281,11 @@ class Sample:
                 return absorbed if coefficients.ndim > 1 else absorbed[0]
 
             return combine
-        dense = self._dense(columns)
-        read = self.reader(dense)
-        if len(dense) == len(columns):
-            return lambda rows: coefficients @ read(rows)
-        on_dense, by_level = self._split(columns, coefficients)
-        codes = self._large_factor[1]
-        return lambda rows: on_dense @ read(rows) + by_level[..., codes[rows]] * self.roots[rows]
+        tabulated = self._tabulated(numbers)
+        if tabulated:
+            return tabulated.combiner(coefficients)
+        read = self.reader(columns)
+        return lambda rows: coefficients @ read(rows)
 
     def combine(self, columns: Sequence[Column], coefficients: Floats) -> Floats:
         """``coefficients @ columns``, with a last axis of rows."""
@@ -309,21 +293,11 @@ class Sample:
 
     def squared_lengths(self, columns: Sequence[Column], root: Floats) -> Floats:
         """For each row, the squared length of ``root @ columns``, where ``root`` is lower triangular."""
-        dense = self._dense(columns)
-        read = self.reader(dense)
-        if len(dense) == len(columns):
-            return by_rows((), self.n, len(dense), lambda rows: sums_of_squares(lower_times(root, read(rows), False).T))
-        # A row with the dense values x and the level l has |Ax + b_l|^2 = x'(A'Ax + 2 A'b_l) + |b_l|^2.
-        on_dense, by_level = self._split(columns, root)
-        inner = on_dense.T @ on_dense
-        mixed = 2 * on_dense.T @ by_level
-        codes = self._large_factor[1]
-
-        def with_dense(rows: slice) -> Floats:
-            matrix = read(rows)
-            return np.einsum("ki,ki->i", inner @ matrix + mixed[:, codes[rows]] * self.roots[rows], matrix)
-
-        return by_rows((), self.n, len(dense), with_dense) + sums_of_squares(by_level.T)[codes] * self.roots**2
+        tabulated = self._tabulated(as_array(columns))
+        if tabulated:
+            return tabulated.squared_lengths(root)
+        read = self.reader(columns)
+        return by_rows((), self.n, len(columns), lambda rows: sums_of_squares(lower_times(root, read(rows), False).T))
 
     def whitener(self, columns: list[Column], gram: Floats) -> Floats:
         """W with W gram W' = I, for these columns in order. A collinear one gets a row of zeros."""

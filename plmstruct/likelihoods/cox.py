@@ -18,6 +18,7 @@ from plmstruct.fitting.absorb import Absorber
 from plmstruct.fitting.reml import Fit
 from plmstruct.fitting.risk_sets import Baseline, RiskSets
 from plmstruct.fitting.sample import Sample
+from plmstruct.fitting.tabulated import inner_products
 from plmstruct.likelihoods.glm import Working
 from plmstruct.likelihoods.poisson import Poisson
 
@@ -140,8 +141,7 @@ class Partial(Working):
 
         def products(rows: slice) -> Floats:
             plain = self.basis.evaluate(self.design.values, numbers, rows, self.roots[rows])
-            added = plain[len(old) :]
-            return np.vstack([added @ target[rows], plain[: len(old)] @ added.T, added @ added.T])
+            return inner_products(target[rows], plain, len(old))
 
         found = sum_over_rows(self.n, len(numbers), products)
         effects, at = self._absorbed_effects(old + new, self._baseline)
