@@ -39,6 +39,15 @@ def test_what_a_coarse_curve_misses_is_no_season(seed):
     assert "season" not in words(plmstruct.fit(sample.X, sample.y))
 
 
+@pytest.mark.parametrize("seed", [1, 3])
+def test_a_season_within_clusters_stays_beside_a_curve_between_them(seed):
+    rng = np.random.default_rng(seed)
+    cluster = np.arange(4000) // 50
+    X = pd.DataFrame({"a": rng.normal(size=80)[cluster], "x": rng.uniform(0, 100, 4000)})
+    y = 2 * X.a**2 + rng.normal(size=80)[cluster] + 0.3 * np.sin(X.x) + rng.normal(size=4000)
+    assert "season(x" in words(plmstruct.fit(X, y, groups=cluster))
+
+
 def test_a_surface_does_not_flag_a_variable_with_the_kink_of_another():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(150_000, 3))

@@ -10,6 +10,7 @@ from scipy.special import expit
 
 import plmstruct
 from benchmarks.open_designs import split_follow_up, wide_logit
+from benchmarks.real_data import load
 
 N = 600
 LINKS = {"logit": sm.families.links.Logit(), "probit": sm.families.links.Probit()}
@@ -197,3 +198,8 @@ def test_a_prediction_with_a_missing_value_is_missing():
     d = table()
     frame = plmstruct.fit_formula("u ~ x + z", d).get_prediction(d.head(2).assign(x=[np.nan, 0])).summary_frame()
     assert frame.isna().all(axis=1).tolist() == [True, False]
+
+
+def test_a_row_that_a_line_gets_badly_wrong_does_not_flatten_the_curves():
+    X, y = load("ames")  # a few very large houses were sold cheaply
+    assert {"Latitude", "Longitude"} <= set(plmstruct.fit(X, y > y.median(), family="logit").nonlinear)

@@ -300,7 +300,7 @@ def test_the_size_of_a_batch_changes_no_control(monkeypatch):
     X["e"] += np.sin(2 * X.a) * X.c
     y = X.sum(axis=1) + rng.normal(size=1500)
     together = plmstruct.fit(X, y).effects
-    monkeypatch.setattr("plmstruct.inference.controls._COLUMNS_AT_ONCE", 1)
+    monkeypatch.setattr("plmstruct.inference.controls._BATCH_COLUMNS", 1)
     monkeypatch.setattr("plmstruct.discovery.scan._RESIDUALS_AT_ONCE", 1)
     apart = plmstruct.fit(X, y).effects
     assert apart.controls == together.controls and any(">=" in term for term in apart.controls["d"])

@@ -19,6 +19,7 @@ def nested_cells(points: Floats) -> Iterator[tuple[Floats, Floats]]:
     points = points[:, np.lexsort(points[::-1])]
     points = points[:, np.diff(points, prepend=np.nan).any(axis=0)]
     rows = np.arange(points.shape[1])
+    ranks = np.array([np.unique(x, return_inverse=True)[1] for x in points])
     count = 1
     widths = np.zeros((len(points), 1))
     while count * _LEAST_POINTS <= len(rows):
@@ -26,10 +27,12 @@ def nested_cells(points: Floats) -> Iterator[tuple[Floats, Floats]]:
         cells = rows * count // len(rows)
         sizes = np.bincount(cells)
         centres = np.array([np.bincount(cells, x) for x in points]) / sizes
-        deviations = np.sqrt([np.bincount(cells, x**2) / sizes for x in points - centres[:, cells]])
+        deviations = np.sqrt([np.bincount(cells, x**2) / sizes for x in points - centres.repeat(sizes, axis=1)])
         widths = np.maximum(_WIDTH * deviations, _NARROWEST * widths)
         yield centres, widths
         longest = deviations.round(9).argmax(axis=0)
-        points = points[:, np.lexsort((points[longest[cells], rows], cells))]
+        order = np.argsort((cells * len(rows) + ranks[longest[cells], rows]) * len(rows) + rows)
+        points = points.take(order, axis=1)
+        ranks = ranks.take(order, axis=1)
         widths = widths.repeat(2, axis=1)
         count *= 2

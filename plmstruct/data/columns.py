@@ -42,6 +42,9 @@ _DATE = re.compile(
 )
 
 
+Distinct = tuple[Ints, list[Any]]
+
+
 @dataclass(frozen=True)
 class Variable:
     """A candidate variable. A factor's values are positions in ``levels``; the first level is the reference."""
@@ -85,7 +88,7 @@ class Variable:
         return np.where(np.isnan(values), np.nan, values == np.arange(1, len(self.levels))[:, None])
 
 
-def _distinct(column: pd.Series, name: str) -> tuple[Ints, list[Any]]:
+def _distinct(column: pd.Series, name: str) -> Distinct:
     """Each row's code (-1 if missing), and the distinct values, with text stripped and in one Unicode form."""
     try:
         codes, values = pd.factorize(column, sort=isinstance(column.dtype, pd.CategoricalDtype))
@@ -106,9 +109,9 @@ def _is_one_of(value: Any, words: set[str]) -> bool:
     return isinstance(value, str) and value.lower() in words
 
 
-def read_levels(column: pd.Series, name: str) -> tuple[tuple[Any, ...], Floats]:
+def read_levels(column: pd.Series, name: str, distinct: Distinct | None = None) -> tuple[tuple[Any, ...], Floats]:
     """The levels that occur, and each row's position among them. They are sorted, unless it is a category."""
-    codes, values = _distinct(column, name)
+    codes, values = distinct or _distinct(column, name)
     levels = list(dict.fromkeys(value for value in values if not _is_one_of(value, _BLANK)))
     if not isinstance(column.dtype, pd.CategoricalDtype):
         levels.sort(key=lambda level: (0, level) if isinstance(level, int | float) else (1, str(level)))
@@ -145,9 +148,11 @@ def _are_spans_of_years(texts: list[str]) -> bool:
     return all(text[:4].isdigit() and text[5:] == str(int(text[:4]) + 1)[2:] for text in texts)
 
 
-def _read_objects(column: pd.Series, name: str, or_else: str) -> tuple[Variable, Floats] | None:
+def _read_objects(
+    column: pd.Series, name: str, or_else: str, distinct: Distinct | None
+) -> tuple[Variable, Floats] | None:
     """Numbers or dates held as objects or text; ``None`` if the column holds labels."""
-    codes, values = _distinct(column, name)
+    codes, values = distinct or _distinct(column, name)
     kind = types.infer_dtype(values)
     if kind == "boolean":
         return None
@@ -177,10 +182,12 @@ def _read_objects(column: pd.Series, name: str, or_else: str) -> tuple[Variable,
     return None
 
 
-def read_quantity(column: pd.Series, name: str, or_else: str = "") -> tuple[Variable, Floats] | None:
+def read_quantity(
+    column: pd.Series, name: str, or_else: str = "", distinct: Distinct | None = None
+) -> tuple[Variable, Floats] | None:
     """Numbers, or dates and durations in days; ``None`` for labels, categories and booleans.
 
-    ``or_else`` ends the advice in an error.
+    ``or_else`` ends the advice in an error. ``distinct`` saves finding the distinct values, if they are known.
     """
     kind = column.dtype.kind
     if kind in "fiu":
@@ -191,7 +198,7 @@ def read_quantity(column: pd.Series, name: str, or_else: str = "") -> tuple[Vari
         return None
     if kind in "mM" or isinstance(column.dtype, pd.PeriodDtype):
         return _read_days(column, name, is_date=kind != "m")
-    return _read_objects(column, name, or_else)
+    return _read_objects(column, name, or_else, distinct)
 
 
 def _check_spellings(levels: tuple[Any, ...], name: str) -> None:
@@ -231,11 +238,12 @@ def _warn_if_dates(values: Floats, name: str) -> None:
 
 def read_covariate(column: pd.Series, name: str, categorical: bool = False) -> tuple[Variable, Floats]:
     """How a candidate is read, and its values, which are NaN where missing."""
-    quantity = None if categorical else read_quantity(column, name, ", or list it in categorical=")
+    distinct = _distinct(column, name) if types.is_string_dtype(column.dtype) else None
+    quantity = None if categorical else read_quantity(column, name, ", or list it in categorical=", distinct)
     if quantity:
         _warn_if_dates(quantity[1], name)
         return quantity
-    levels, codes = read_levels(column, name)
+    levels, codes = read_levels(column, name, distinct)
     if not categorical:
         _check_is_no_number(levels, name)
     declared = categorical or isinstance(column.dtype, pd.CategoricalDtype)

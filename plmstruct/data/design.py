@@ -1,8 +1,9 @@
 """The checked data that every later step reads."""
 
+import copy
 import itertools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -147,9 +148,17 @@ class Design:
         owners = np.repeat(np.array(variables, dtype=int), [len(part) for part in parts])
         return np.vstack([np.empty((0, self.n)), *parts]), owners
 
+    def _regrouped(self, groups: tuple[Ints, ...], random_effect: RandomEffect | None) -> "Design":
+        regrouped = copy.copy(self)  # what is cached does not depend on the groups
+        vars(regrouped).update(groups=groups, random_effect=random_effect)
+        return regrouped
+
     def grouped_by(self, v: int) -> "Design":
         """With a cluster for each value of this variable."""
-        return replace(self, groups=(ranks(self.values[v]),), random_effect=None)
+        return self._regrouped((self.levels(v).codes,), None)
+
+    def with_random_effect(self, effect: RandomEffect | None) -> "Design":
+        return self._regrouped(self.groups, effect)
 
     def take(self, rows: Ints) -> "Design":
         return Design(

@@ -62,10 +62,14 @@ def finer_blocks(fit: Fit) -> list[Block]:
 
 
 def calibrated(fit: Fit, steps: int = REML_STEPS) -> Fit:
-    """With REML's error variance inflated by the design effect, which later fits keep."""
+    """With REML's error variance inflated by the design effect, which later fits keep.
+
+    That is measured at convergence: a row that the last weights took to be certain, and wrongly, could make it huge.
+    """
     if not fit.terms or abs(math.log(fit.design_effect / fit.inflation)) < _RECALIBRATE:
         return fit
-    return replace(fit, inflation=fit.design_effect).refit(fit.blocks, steps).converged()
+    inflation = fit.converged(steps=2).design_effect
+    return replace(fit, inflation=inflation).refit(fit.blocks, steps).converged()
 
 
 def refine(fit: Fit, blocks: Sequence[Block], steps: int = REML_STEPS, calibrate: bool = False) -> Fit:

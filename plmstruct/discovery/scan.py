@@ -17,8 +17,8 @@ from plmstruct.terms.bins import Binned
 from plmstruct.terms.detail import DETAIL
 from plmstruct.terms.waves import Surface, Waves
 
-_COLUMNS_AT_ONCE = 256
-_RESIDUALS_AT_ONCE = 32  # each may take 65,536 bins
+_SCORED_AT_ONCE = 256  # columns
+_RESIDUALS_AT_ONCE = 16  # each may take 65,536 bins
 _GRID_SIDE = math.isqrt(FINEST_GRID)
 # A cell's place on a side of the square grid, with a zero before each bit. One of these plus twice another numbers
 # that grid by nested quarters.
@@ -41,15 +41,15 @@ def squared_z(sample: Sample, columns: Ints, residuals: Floats) -> Floats:
     squared = single**2
 
     def of_some(first: int) -> Floats:
-        some = columns[first : first + _COLUMNS_AT_ONCE]
+        some = columns[first : first + _SCORED_AT_ONCE]
         totals, squares = np.zeros((2, len(residuals), len(some)))
-        for rows in chunks_of(sample.n, _COLUMNS_AT_ONCE):
+        for rows in chunks_of(sample.n, _SCORED_AT_ONCE):
             matrix = sample.basis.evaluate(sample.design.values, some, rows).astype(np.float32)
             totals += single[:, rows] @ matrix.T
             squares += squared[:, rows] @ np.square(matrix, out=matrix).T
         return (totals**2 / (squares + TINY)).astype(np.float32)
 
-    return np.hstack(thread_map(of_some, range(0, max(len(columns), 1), _COLUMNS_AT_ONCE)))
+    return np.hstack(thread_map(of_some, range(0, max(len(columns), 1), _SCORED_AT_ONCE)))
 
 
 def scan_detail(

@@ -65,7 +65,7 @@ class Search:
         return list(filter(self.fit.sample.basis.can_mark_groups, self.candidates.variables))
 
     def is_untried(self, block: Block) -> bool:
-        return block.term not in self.fit.terms and block.term not in self.rejected
+        return not any(block.term.is_among(terms, self.fit.sample.basis) for terms in (self.fit.terms, self.rejected))
 
     def replacing(self, moves: Mapping[Term, Term], fit: Fit) -> "Search":
         """With this fit, in which some terms have been replaced by others, which keep their p-values."""
@@ -175,10 +175,12 @@ def _try_flexible(search: Search, blocks: list[Block]) -> Search | None:
     known = search.given(fit.terms).known
     flagging = [block.term for block in blocks if not known.issuperset(block.term.variables)]
     curves = fit.terms.keys() & {Curve((v,)) for v in members(flagging) & known}
-    if curves:
-        finer = {term: term.block(fit.sample.basis, fit.terms[term].resolution + 2) for term in curves}
-        search = replace(search, fit=fit.refit(list((fit.terms | finer).values()), REML_STEPS))
-    return try_blocks(search, blocks)
+    if not curves:
+        return try_blocks(search, blocks)
+    finer = {term: term.block(fit.sample.basis, fit.terms[term].resolution + 2) for term in curves}
+    null = fit.refit(list((fit.terms | finer).values()), REML_STEPS)
+    found = try_blocks(replace(search, fit=null), blocks)
+    return replace(found, fit=fit) if found and found.fit is null else found
 
 
 def _refined(search: Search) -> Search | None:

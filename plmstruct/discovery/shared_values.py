@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from plmstruct.arrays import TINY, Ints
-from plmstruct.data.design import RandomEffect, ranks
+from plmstruct.data.design import RandomEffect, compact
 from plmstruct.discovery.resolution import refine, with_curves
 from plmstruct.discovery.search import Search, extend
 from plmstruct.discovery.selector import TIED
@@ -48,7 +48,7 @@ def strongest_effect(fit: Fit, variables: list[int]) -> RandomEffect | None:
     """Of these variables, that whose groups most plainly share the fit's residuals, if it is enough to matter."""
     found = []
     for v in variables:
-        groups = ranks(fit.sample.design.values[v])
+        groups = compact(fit.sample.design.values[v])
         correlation, log_p = shared_part(fit, groups)
         design_effect = 1 + correlation * (np.bincount(groups)[groups].mean() - 1)
         if design_effect > _LEAST_DESIGN_EFFECT and log_p < math.log(_LEVEL / len(variables)):
@@ -79,7 +79,7 @@ def allowing_for_groups(search: Search, likelihood: Likelihood) -> Search:
     if effect is None:
         return search
     doubtful = [term for term in fit.terms if set(term.variables) <= set(markers)]
-    start = likelihood.moved(fit.without(doubtful), replace(design, random_effect=effect))
+    start = likelihood.moved(fit.without(doubtful), design.with_random_effect(effect))
     start = refine(start, with_curves(start, start.blocks, search.candidates.known), calibrate=True)
     grouped = extend(replace(search.rejecting(doubtful), fit=start, rejected=frozenset()))
     return grouped if strongest_effect(likelihood.moved(grouped.fit, design), [effect.variable]) else search

@@ -88,7 +88,7 @@ def _on_all_rows(search: Search, design: Design, likelihood: Likelihood) -> Sear
     fit = likelihood.moved(search.fit, design)
     effect = strongest_effect(fit, search.possible_markers)  # afresh, since a subsample splits small groups
     if effect:
-        fit = likelihood.moved(fit, replace(design, random_effect=effect))
+        fit = likelihood.moved(fit, design.with_random_effect(effect))
     search = replace(search, fit=fit, rejected=frozenset(), least_share=_SHARE_IN_A_SUBSAMPLE)
     search = relocate_terms(update_loadings(search))
     return extend(replace(search, fit=refine(search.fit, search.fit.blocks)))
@@ -158,7 +158,7 @@ def discover(
     effect = answer.fit.sample.design.random_effect
     fit = answer.fit
     if searched is not design:
-        fit = options.likelihood.moved(fit, replace(design, random_effect=effect))
+        fit = options.likelihood.moved(fit, design.with_random_effect(effect))
 
     fit, dropped = drop_small_effects(fit, options.min_effect, answer.nonlinear, options.forced)
     nonlinear = frozenset(answer.nonlinear - dropped.keys())

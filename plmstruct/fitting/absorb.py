@@ -13,7 +13,7 @@ from scipy import sparse
 from plmstruct import limits
 from plmstruct.arrays import Floats, Ints, Rows
 from plmstruct.chunks import by_rows
-from plmstruct.data.design import Design, ranks
+from plmstruct.data.design import Design
 from plmstruct.kernels import groups
 
 _TOLERANCE = 1e-11  # of the iterative solution, relative to its right side or else to the levels' weights
@@ -177,5 +177,5 @@ class RandomEffects(Absorber):
 def absorber_of(design: Design, weights: Floats) -> Absorber | None:
     if design.random_effect:
         variable, correlation = design.random_effect
-        return RandomEffects(ranks(design.values[variable]), weights, correlation)
+        return RandomEffects(design.levels(variable).codes, weights, correlation)
     return FixedEffects(design.absorb, weights) if design.absorb else None

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from plmstruct.fitting.reml import Fit
 
 COLLINEAR = 1e-11  # share of a column's sum of squares below which what the others leave of it is rounding
-_COLUMNS_AT_ONCE = 32  # whose absorbed effects are worked out
+_ABSORBED_AT_ONCE = 32  # columns
 _MANY_ROWS = 1_500  # with fewer, tabulating costs more than it saves
 
 
@@ -171,11 +171,11 @@ class Sample:
         if new:
             old = [column for column in distinct if column in places]
             table = np.empty((absorber.levels, len(distinct)))
-            if old:
-                table[:, : len(old)] = known.take([places[column] for column in old], axis=1)
-
+            old_places = [places[column] for column in old]
+            for levels in chunks_of(absorber.levels, len(old)) if old else ():  # with no third copy of the table
+                table[levels, : len(old)] = known[levels].take(old_places, axis=1)
             in_threads = self.n > MAX_CHUNK_ROWS
-            batch = min(_COLUMNS_AT_ONCE, (len(new) + 1) // 2 if in_threads else len(new))
+            batch = min(_ABSORBED_AT_ONCE, (len(new) + 1) // 2 if in_threads else len(new))
 
             def fill(first: int) -> None:
                 some = new[first : first + batch]

@@ -193,8 +193,7 @@ class PartialEffect:
         model = analysis.model
         variable = model.design.variables[self.v]
         has_own_slope = analysis.study.has_own_slope and self.v == model.treatment
-        is_separated = not variable.levels and any(slope.variable == self.v for slope in model.separated)
-        if is_separated or not (has_own_slope or len(model.own_columns(self.v))):
+        if model.is_separated(self.v) or not (has_own_slope or len(model.own_columns(self.v))):
             raise ValueError(f"{variable.name!r} has no estimate; see the attribute unidentified.")
         if variable.levels and (grid is not None or self.derivative):
             raise ValueError(f"grid and derivative do not apply to the factor {variable.name!r}.")

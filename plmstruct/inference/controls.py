@@ -36,7 +36,7 @@ _FOLLOWED_SHARE = 0.01
 _SEARCHED_ROWS = 10_000  # they show a control with the least share at six standard errors, so more would add little
 _VARIANCE = 0.1  # the prior variance of a selected control's columns, over that of the error
 _TESTED_COLUMNS = 100  # for a slope in one round
-_COLUMNS_AT_ONCE = 1_000
+_BATCH_COLUMNS = 1_000
 _SCANNED_PRODUCTS = 1_000  # of each order above pairs
 
 
@@ -69,7 +69,7 @@ def _batches(shortlists: dict[_Weights, list[Block]]) -> Iterator[dict[_Weights,
         if blocks:
             batch[weights] = blocks
             columns.update(*(block.columns for block in blocks))
-        if len(columns) > _COLUMNS_AT_ONCE:
+        if len(columns) > _BATCH_COLUMNS:
             yield batch
             batch, columns = {}, set()
     if batch:

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from plmstruct.arrays import TINY, Floats, Mask, Rows
+from plmstruct.chunks import sum_over_rows
 from plmstruct.dependence.base import FITTED_EXACTLY, ByRows, Dependence, Independent
 from plmstruct.fitting.reml import Fit
 from plmstruct.inference.targets import Estimates
@@ -129,11 +130,20 @@ class Covariance:
 
     def matrix(self, parts: Sequence[Estimates]) -> Floats:
         """The joint covariance of these estimates."""
-        matrix = self._by_columns(parts[0]) if len(parts) == 1 else None
-        if matrix is not None:
-            return matrix
-        width = max(len(part.columns) for part in parts)
-        return np.sum([self.dependence.covariance(piece, width) for piece in self._influence(parts)], axis=0)
+        first, *others = parts
+        own = None if others and self.is_classical else self._by_columns(first)
+        if own is None:
+            width = max(len(part.columns) for part in parts)
+            return np.sum([self.dependence.covariance(piece, width) for piece in self._influence(parts)], axis=0)
+        if not others:
+            return own
+        sample = first.fit.sample
+        influence = self._influence(others)[0]
+        read = sample.reader(first.columns)
+        errors = self.errors_of(first)
+        cross = sum_over_rows(sample.n, len(first.columns), lambda rows: influence(rows) * errors[rows] @ read(rows).T)
+        cross = cross @ first.loadings.T
+        return np.block([[own, cross.T], [cross, self.matrix(others)]])
 
     def with_few_units(self, parts: Sequence[Estimates]) -> tuple[Floats, Floats]:
         """The joint covariance, floored where the sandwich is unreliable, and each one's effective units."""

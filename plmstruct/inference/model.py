@@ -83,6 +83,10 @@ class Model:
         """Of counts, with too few rows to spare for a sandwich."""
         return self.is_grouped and self.model_scale is not None and self.fit.df < _FEW_ROWS
 
+    def is_separated(self, v: int) -> bool:
+        """Whether it is a number with an infinite slope. A factor may have other levels with finite ones."""
+        return not self.basis.is_factor[v] and any(slope.variable == v for slope in self.separated)
+
     def has_two_values(self, v: int) -> bool:
         margin = self.basis.margins[v]
         return margin.distinct + len(margin.far) == 2

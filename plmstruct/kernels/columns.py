@@ -258,3 +258,20 @@ def add_to_values(x: Floats, values: Floats, responses: Floats, out: Floats) -> 
         if values[place] == x[i]:
             for k in range(len(responses)):
                 out[k, place] += responses[k, i]
+
+
+@kernel
+def accumulate(sums: Floats, peaks: Ints) -> None:
+    """Turn each row into its running sum. ``peaks`` receives where that is farthest from zero, the end aside."""
+    for k in range(len(sums)):
+        row = sums[k]
+        total = largest = 0.0
+        peak = 0
+        for j in range(len(row) - 1):
+            total += row[j]
+            row[j] = total
+            if abs(total) > largest:
+                largest = abs(total)
+                peak = j
+        row[-1] += total
+        peaks[k] = peak

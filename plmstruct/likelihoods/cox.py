@@ -5,7 +5,6 @@ martingale residual, and its weight is its expected number of events.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -36,7 +35,7 @@ class Cox(Poisson):
 
     def sample(self, design: Design, basis: Basis, predictor: Floats | None = None) -> Sample:
         if design.random_effect:  # only one nuisance can be absorbed, so the groups are clusters instead
-            design = replace(design.grouped_by(design.random_effect.variable), random_effect=design.random_effect)
+            design = design.grouped_by(design.random_effect.variable).with_random_effect(design.random_effect)
         if predictor is None:
             predictor = np.zeros(design.n) + design.offsets
         return Partial(self, design, basis, predictor, RiskSets.of(design))

@@ -25,8 +25,7 @@ def _has_effect(painter: Painter, v: int, alone: bool) -> bool:
     if painter.analysis.study.instrumented and v == painter.model.verdict.options.treatment:
         return alone
     model = painter.model
-    is_separated = not model.basis.is_factor[v] and any(slope.variable == v for slope in model.separated)
-    return len(model.own_columns(v)) > 0 and not is_separated
+    return len(model.own_columns(v)) > 0 and not model.is_separated(v)
 
 
 def _named(painter: Painter, item: Any) -> list[Drawing]:

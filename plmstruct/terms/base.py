@@ -8,7 +8,7 @@ a logarithm, a dummy or a plain product has t3 besides, so that it can be large 
 
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
@@ -79,6 +79,10 @@ class Term(ABC):
 
     def free_columns(self) -> list[Column]:
         return []
+
+    def is_among(self, terms: Collection["Term"], basis: Basis) -> bool:
+        """Whether it is one of these, or so near to one that no data could tell them apart."""
+        return self in terms
 
     def is_redundant(self, fit: "Fit", candidates: Candidates) -> bool:
         """Whether later terms, or finer ones, have taken over what it explained when it entered."""

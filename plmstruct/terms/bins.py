@@ -89,5 +89,7 @@ class Binned:
     @cached_property
     def periodogram(self) -> Floats:
         """Residuals by frequencies, up to one cycle for two distinct values. Noise has the mean one."""
-        scaled = (self.by_bin[0] / np.sqrt(self.total_weight)).astype(np.float32)  # rough scores need no more
-        return np.abs(fft.rfft(scaled, self.transform_size)[:, : self.frequency_of(self.margin.distinct / 2) + 1]) ** 2
+        scaled = self.by_bin[0].astype(np.float32)  # rough scores need no more
+        scaled *= self.total_weight**-0.5
+        transform = fft.rfft(scaled, self.transform_size)[:, : self.frequency_of(self.margin.distinct / 2) + 1]
+        return np.square(transform.real) + np.square(transform.imag)

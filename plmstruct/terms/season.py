@@ -1,7 +1,7 @@
 """A pattern that repeats with a fixed period."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import TYPE_CHECKING
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 _HARMONICS = (1, 3, 6, 12, 24, 48)  # the highest at each resolution
 _SCANNED_HARMONICS = 12  # also the longest period, in steps of a lattice, that is tried as a whole number first
 _MIN_CYCLES = 3  # a curve resolves fewer
+_SAME_CYCLES = 0.2  # two periods are as good as one if they drift apart by less over the variable's range
 _PEAKS = 3  # of a periodogram, in one scan
 _NEIGHBOURS = 80  # frequencies against which a peak is measured
 _TRIALS = np.linspace(-1, 1, 9)  # frequencies about a peak, in steps of the periodogram
@@ -62,9 +63,19 @@ class Season(Term):
         """A periodogram has a frequency for every two values, and about three peaks for each."""
         return candidates.of_detail(1.5 * candidates.basis.margins[self.variables[0]].distinct)
 
+    def is_among(self, terms: Collection[Term], basis: Basis) -> bool:
+        """Its period is estimated, and comes out a little different in each scan."""
+        margin = basis.margins[self.variables[0]]
+        periods = [term.period for term in terms if isinstance(term, Season) and term.variables == self.variables]
+        return any(abs(1 / period - 1 / self.period) * (margin.high - margin.low) < _SAME_CYCLES for period in periods)
+
     def is_redundant(self, fit: "Fit", candidates: Candidates) -> bool:
-        """It can enter on what a coarse curve misses. To stay, it must keep half of the log p-value that it needed."""
-        return log_p_value(fit.wald(self), fit.term_edf(self)) > -math.log(self.multiplicity(candidates)) / 2
+        """It can enter on what a coarse curve misses. To stay, it must keep half of the log p-value that it needed.
+
+        That is in an undersmoothed fit, since REML may shrink it for the sake of clusters that it has no part in.
+        """
+        tested = fit.undersmoothed()
+        return log_p_value(tested.wald(self), tested.term_edf(self)) > -math.log(self.multiplicity(candidates)) / 2
 
     def label(self, fit: "Fit") -> str:
         return f"season({self._names(fit)}, period {self.period:.4g})"
@@ -148,6 +159,6 @@ def _period(binned: Binned, j: int, peak: int, harmonic: int) -> float:
 
     for simple in (Fraction(frequency).limit_denominator(_SCANNED_HARMONICS), Fraction(1, round(1 / frequency))):
         cycles_apart = abs(frequency - simple) * len(sums) * harmonic
-        if binned.on_lattice and cycles_apart < 0.2:
+        if binned.on_lattice and cycles_apart < _SAME_CYCLES:
             return float(simple.denominator)
     return float(1 / frequency)

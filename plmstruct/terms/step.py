@@ -9,6 +9,7 @@ import numpy as np
 from plmstruct.arrays import Floats
 from plmstruct.basis.functions import Basis, column_of
 from plmstruct.data.design import value_name
+from plmstruct.kernels.columns import accumulate
 from plmstruct.terms.base import Band, Proposal, Term
 from plmstruct.terms.bins import PROMISING, Binned
 from plmstruct.terms.multiplicity import Candidates
@@ -70,36 +71,43 @@ class Step(Term):
     @classmethod
     def propose(cls, binned: Binned) -> Iterator[Proposal]:
         """A smooth fit leaves the running sum of its residuals a spike at a step."""
-        sums, weights = binned.by_bin
-        running = sums[:, :-1].cumsum(axis=1)
-        sizes = np.abs(running)
-        variance = binned.total_weight / (10 * (4 + binned.edf))  # of the running sum, roughly
-        for j, largest in enumerate(sizes.max(axis=1).tolist()):
-            log_p = -(largest**2) / variance / 2
-            if log_p >= PROMISING:
-                continue
-            found = _local_steps(running[j], weights) | {int(sizes[j].argmax()): log_p}
+        running = np.vstack(binned.by_bin)
+        peaks = np.empty(len(running), dtype=np.int64)
+        accumulate(running, peaks)
+        passed = running[-1]  # the weights
+        variance = passed[-1] / (10 * (4 + binned.edf))  # of a running sum, roughly
+        log_p = {j: -(running[j, peak] ** 2) / variance / 2 for j, peak in enumerate(peaks[:-1].tolist())}
+        promising = [j for j in log_p if log_p[j] < PROMISING]
+        for j, found in zip(promising, _local_steps(running[promising], passed) if promising else ()):
+            found[int(peaks[j])] = log_p[j]
             for position, own in found.items():
-                if not binned.on_lattice or 0 < position < len(weights) - 2:  # at an end, it is one value's level
+                if not binned.on_lattice or 0 < position < len(passed) - 2:  # at an end, it is one value's level
                     yield Proposal(j, cls((binned.v,), binned.value_at(position + 0.5)), own)
 
 
-def _local_steps(running: Floats, weights: Floats) -> dict[int, float]:
-    """From a residual's running sum, the bins after which its level changes abruptly, with rough log p-values.
+def _local_steps(running: Floats, passed: Floats) -> list[dict[int, float]]:
+    """For each residual's running sum, the bins after which its level changes abruptly, with rough log p-values.
 
     Of four neighbouring windows with the sums a, b, c and d, the contrast 3 (b - c) - (a - d) is zero for a quadratic.
     It has about half the information of an exact test, so its log p-value is doubled.
     """
-    passed = weights.cumsum()
     grid = passed[-1] * _GRID
-    level = np.interp(grid, passed[:-1], running)
-    sums = level[_PLACES:] - level[:-_PLACES]
-    a, b, c, d = (sums[j * _PLACES : len(sums) - (3 - j) * _PLACES] for j in range(4))
-    log_p = (3 * (b - c) - (a - d)) ** 2 / (-20 * grid[_PLACES])
-    found = {}
-    best = log_p.argmin()
-    while log_p[best] < PROMISING:
-        found[int(np.abs(passed[:-1] - grid[best + 2 * _PLACES]).argmin())] = float(log_p[best])
-        log_p[max(best - 2 * _PLACES, 0) : best + 2 * _PLACES] = 0
-        best = log_p.argmin()
+    positions = np.interp(grid, passed[:-1], np.arange(len(passed) - 1))
+    below = positions.astype(np.int64)
+    level = running.take(below, axis=1)
+    level += (running.take(below + 1, axis=1) - level) * (positions - below)
+    sums = level[:, _PLACES:] - level[:, :-_PLACES]
+    a, b, c, d = (sums[:, j * _PLACES : sums.shape[1] - (3 - j) * _PLACES] for j in range(4))
+
+    def nearest(point: int) -> int:
+        """Of the bins whose running weight is nearest to this point of the grid, the first."""
+        return int(passed.searchsorted(passed[round(positions[point])]))
+
+    found: list[dict[int, float]] = [{} for _ in running]
+    for own, log_p in zip(found, (3 * (b - c) - (a - d)) ** 2 / (-20 * grid[_PLACES])):
+        best = int(log_p.argmin())
+        while log_p[best] < PROMISING:
+            own[nearest(best + 2 * _PLACES)] = log_p[best]
+            log_p[max(best - 2 * _PLACES, 0) : best + 2 * _PLACES] = 0
+            best = int(log_p.argmin())
     return found
