@@ -7,6 +7,7 @@ import numpy as np
 import plmstruct
 from benchmarks.common import print_table, run_all, seconds, seeds
 from benchmarks.designs import draw_any
+from benchmarks.real_data import load
 from benchmarks.recovery import percent, score
 from benchmarks.scenarios import SCENARIOS, draw
 
@@ -35,6 +36,10 @@ def main(count=40):
     timed = {name: [draw(name, seed) for seed in seeds(5)] for name in TIMED}
     header = [f"`{name}`, {SCENARIOS[name].n:,} by {SCENARIOS[name].p}" for name in TIMED]
     times = [np.median([seconds(lambda one=one: is_exact(one)) for one in five]) for five in timed.values()]
+    for name in ("computers", "diamonds"):
+        X, y = load(name)
+        header.append(f"`{name}`")
+        times.append(seconds(lambda X=X, y=y: plmstruct.fit(X, y, method="direct").effects.bse))
     print_table(header, [[f"{time:.2f} s" for time in times]])
 
 

@@ -28,7 +28,11 @@ def timings(n):
     with_factors = X.assign(region=rng.choice(list("abcde"), n), state=rng.choice([f"s{j}" for j in range(50)], n))
     counts, instrument = rng.poisson(np.exp(y / 3)), rng.standard_normal(n)
     treated = X.assign(d=1 * (X.x2 + instrument + rng.standard_normal(n) > 0.5))
+    duration, event = np.exp(-y / 3) * rng.exponential(size=n), rng.random(n) < 0.7
+    above = X.assign(d=1 * (X.x1 > X.x1.median()))
+    started = X.assign(d=1 * (year >= 3 + firm % 14))
     fit, res = plmstruct.fit, plmstruct.fit(X, y)
+    of_treatment = fit(treated, y, treatment="d").plm
     work = {
         "`fit`, pandas": lambda: fit(X, y).bse,
         "`fit`, array": lambda: fit(array, y).bse,
@@ -38,10 +42,15 @@ def timings(n):
         "with `weights`": lambda: fit(X, y, weights=year + 1).bse,
         "with `groups`": lambda: fit(X, y, groups=firm).bse,
         "with `absorb`, two factors": lambda: fit(X, y, absorb=[firm, year]).bse,
+        "with `strata`": lambda: fit(X, y, groups=firm, strata=firm % 20).bse,
         "with `time`": lambda: fit(X, y, time=np.arange(n)).bse,
         '`family="logit"`': lambda: fit(X, y > y.median(), family="logit").bse,
         '`family="poisson"`': lambda: fit(X, counts, family="poisson").bse,
+        "with `trials`": lambda: fit(X, counts.clip(max=5), family="logit", trials=np.full(n, 5)).bse,
+        '`family="cox"`': lambda: fit(X, duration, family="cox", event=event).bse,
         "`treatment`, with its effects": lambda: fit(treated, y, treatment="d").treatment_effects(),
+        "set by a threshold": lambda: fit(above, y, treatment="d").conf_int(),
+        "with a staggered start": lambda: fit(started, y, treatment="d", absorb=[firm, year]).treatment_effects(),
         "`instruments`": lambda: fit(treated, y, treatment="d", instruments=instrument).conf_int(),
         "`check_formula`": lambda: plmstruct.check_formula("y ~ .", table).pvalue,
         "`PLMRegressor`, with `predict`": lambda: PLMRegressor().fit(X, y).predict(X),
@@ -54,6 +63,7 @@ def timings(n):
         "`fit_plm`, HAC": lambda: res.fit_plm("HAC", {"maxlags": 5}),
         "`average_effects`": lambda: res.average_effects(),
         "`summary`, after that": lambda: str(res.summary()),
+        "`sensitivity`": lambda: of_treatment.sensitivity(benchmark="x3"),
         "`partial_effect`, uniform": lambda: res.partial_effect("x2", uniform=True),
         "`effects`": lambda: res.effects,
         "`to_statsmodels`": lambda: res.to_statsmodels(),

@@ -1,4 +1,7 @@
-"""Cross-validated error and speed on real tables, against mgcv in the same run: python -m benchmarks.real [more]"""
+"""Cross-validated error and speed on real tables, against mgcv in the same run.
+
+python -m benchmarks.real [more | populations | drawn]
+"""
 
 import json
 import os
@@ -12,7 +15,8 @@ import numpy as np
 
 import plmstruct
 from benchmarks.common import HERE, print_table
-from benchmarks.real_data import FURTHER, REGRESSIONS, folds, table
+from benchmarks.populations import POPULATIONS
+from benchmarks.real_data import FURTHER, REGRESSIONS, drawn_tables, folds, table
 
 
 def peer(X, y, mode):
@@ -63,22 +67,38 @@ def largest_move(X, y):
     return [max(((res.effects.params - base.params) / base.bse).abs().max() for res in fits) for fits in others]
 
 
-def main(which=""):
-    warnings.simplefilter("ignore")
+def compare(X, y):
+    """Our error over that of mgcv's better fit, our seconds, and those of its fit with pairs."""
+    error, seconds = ours(X, y)
+    paired, peer_seconds = peer(X, y, "pairs")
+    return error / min(peer(X, y, "additive")[0], paired), seconds, peer_seconds
+
+
+def named(sources):
     rows, ratios = [], []
-    estimated(*table(*REGRESSIONS["ames"]))  # loads the kernels
-    for name, source in (FURTHER if which == "more" else REGRESSIONS).items():
+    for name, source in sources.items():
         X, y = table(*source)
-        (error, seconds), additive, (paired, peer_time) = ours(X, y), peer(X, y, "additive")[0], peer(X, y, "pairs")
-        ratios.append((error / min(additive, paired), peer_time / seconds))
-        moves = [f"{move:.2f}" for move in largest_move(X, y)]
-        times = f"{1000 * seconds:.0f}", f"{1000 * peer_time:.0f}", f"{ratios[-1][1]:.2f}x"
-        rows.append(
-            [f"`{name}`", f"{len(y):,}", f"{ratios[-1][0]:.2f}", *times, len(plmstruct.fit(X, y).indices), *moves]
-        )
+        error, seconds, peer_seconds = compare(X, y)
+        ratios.append((error, peer_seconds / seconds))
+        times = f"{1000 * seconds:.0f}", f"{1000 * peer_seconds:.0f}", f"{peer_seconds / seconds:.2f}x"
+        rows.append([f"`{name}`", f"{len(y):,}", f"{error:.2f}", *times, *(f"{x:.2f}" for x in largest_move(X, y))])
     error, speed = np.exp(np.log(ratios).mean(axis=0))
-    rows.append(["Geometric mean", "", f"**{error:.2f}**", "", "", f"**{speed:.2f}x**", "", "", ""])
-    print_table(["Table", "Rows", "Error", "ms", "mgcv ms", "Speed", "Indices", "Seed", "Shuffle"], rows)
+    rows.append(["Geometric mean", "", f"**{error:.2f}**", "", "", f"**{speed:.2f}x**", "", ""])
+    print_table(["Table", "Rows", "Error", "ms", "mgcv ms", "Speed", "Seed", "Shuffle"], rows)
+
+
+def drawn():
+    speeds = {name: peer(X, y, "pairs")[1] / ours(X, y)[1] for name, X, y in drawn_tables()}
+    values = list(speeds.values())
+    cells = [f"{x:.2f}x" for x in (np.exp(np.log(values).mean()), min(values), max(values))]
+    print_table(["Tables", "Speed", "Worst", "Best", "Slowest"], [[len(values), *cells, min(speeds, key=speeds.get)]])
+
+
+def main(which="first"):
+    warnings.simplefilter("ignore")
+    for name in ("ames", "computers"):  # loads the kernels
+        estimated(*table(*REGRESSIONS[name]))
+    drawn() if which == "drawn" else named({"first": REGRESSIONS, "more": FURTHER, "populations": POPULATIONS}[which])
 
 
 if __name__ == "__main__":

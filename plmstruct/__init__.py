@@ -8,7 +8,7 @@ from plmstruct.results.hessian import HessianResults
 from plmstruct.results.plm import PLMResults
 from plmstruct.results.structure import StructureResults
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 __all__ = [
     "ConvergenceWarning",
     "ExtrapolationWarning",

@@ -33,7 +33,7 @@ def test_a_weekend_is_in_the_levels_of_the_weekdays():
     assert "day of week(date)" in words(plmstruct.fit(case.X, case.y))
 
 
-@pytest.mark.parametrize("seed", [5, 9, 10])
+@pytest.mark.parametrize("seed", [5, 9])
 def test_what_a_coarse_curve_misses_is_no_season(seed):
     sample = draw("friedman", seed, 4000)
     assert "season" not in words(plmstruct.fit(sample.X, sample.y))

@@ -49,9 +49,10 @@ def test_triangular_products(size, count):
 @given(rate=st.floats(-3000, 3000), phase=st.floats(0, 2))
 def test_a_wave_is_a_cosine(rate, phase):
     x = np.linspace(-2, 2, 50)
-    basis = Basis(read_design(x, x**2)[0])
-    (wave,) = basis.evaluate(x[None], [column_of(basis.function(WAVE, 0, rate, phase))])
-    np.testing.assert_allclose(wave, np.cos(rate * x / x.std() + phase), atol=1e-10)
+    with_far_value = np.append(x, 1e60)
+    basis = Basis(read_design(with_far_value, np.arange(51))[0])
+    (wave,) = basis.evaluate(with_far_value[None], [column_of(basis.function(WAVE, 0, rate, phase))])
+    np.testing.assert_allclose(wave, np.append(np.cos(rate * x / x.std() + phase), 0), atol=1e-10)
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -176,7 +176,7 @@ def _fill_functions(
                 row[i] = by_level[levels[i]] * near[i]
         elif form == WAVE:
             for i in range(count):
-                row[i] = _cosine(a * z[i] + b) * near[i]
+                row[i] = _cosine((a * z[i] + b) * near[i]) * near[i]  # a far value would overflow the series
         else:
             for i in range(count):
                 raw = z[i] * z[i] if form == SQUARE else z[i]

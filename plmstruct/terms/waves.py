@@ -21,7 +21,7 @@ _DEPTHS = slice(5, 10, 2)  # so 32, 128 and 512 cells
 
 @dataclass(frozen=True)
 class Waves(Term):
-    """A Gaussian bump on each cell of the data, at three scales, as in Nychka et al. (2015)."""
+    """A bell-shaped bump on each cell of the data, at three scales, as in Nychka et al. (2015)."""
 
     section = "notes"
     is_flexible = True
