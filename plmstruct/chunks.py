@@ -14,7 +14,7 @@ from plmstruct.runtime import advance, thread_map
 MAX_CHUNK_ROWS = 8192
 _MIN_CHUNK_ROWS = 512
 _CHUNK_CELLS = 120_000  # about what a core's cache holds
-_BAND_ROWS = 64
+_BAND_ROWS = 64  # of a triangular matrix; thinner bands skip more zeros, but multiply more slowly
 _TASKS = 4  # runs of chunks; their number is fixed, so that a sum does not depend on the number of threads
 
 
@@ -86,5 +86,5 @@ def times_lower(matrix: Floats, lower: Floats) -> Floats:
     def fill(band: slice) -> None:
         np.matmul(matrix[:, band.start :], lower[band.start :, band], out=out[:, band])
 
-    thread_map(fill, _bands(len(lower))[::-1], matrix.size)
+    thread_map(fill, _bands(len(lower))[::-1], matrix.size)  # smallest first, as in ``lower_times``
     return out

@@ -162,6 +162,7 @@ def test_exported_hac_errors_follow_time(d):
     assert res.to_statsmodels(**hac).bse["x"] == pytest.approx(res.fit_plm(**hac).bse["x"])
 
 
+@pytest.mark.skipif(not hasattr(statsmodels.formula, "options"), reason="this statsmodels has one formula engine")
 def test_the_export_works_under_either_engine(d, monkeypatch):
     monkeypatch.setattr(statsmodels.formula.options, "formula_engine", "formulaic")
     assert plmstruct.fit_formula("y ~ x + bs(age, df=4)", d).to_statsmodels().nobs == N

@@ -93,7 +93,8 @@ def weigh_evidence(fit: Fit, scores: Sequence[Scores]) -> list[Evidence]:
     sizes = [own.sizes[: p_values.argmin() + 1].tolist() for own, p_values in zip(scores, classical)]
     # There is a test for each block at each resolution, and it takes that block's leading scores.
     starts = itertools.accumulate((own[-1] for own in sizes), initial=0)
-    first, stop = np.array([(start, start + size) for start, own in zip(starts, sizes) for size in own]).T[:, :, None]
+    spans = np.array([(start, start + size) for start, own in zip(starts, sizes) for size in own])
+    first, stop = spans[:, :1], spans[:, 1:]
     positions = np.arange(stop.max())
     tests = ((first <= positions) & (positions < stop)).astype(float)
     effects = np.concatenate([own.effects[: size[-1]] for own, size in zip(scores, sizes)])
