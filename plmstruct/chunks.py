@@ -35,6 +35,11 @@ def sum_in_threads(work: Callable[[Any], Any], chunks: list) -> Any:
     return functools.reduce(_add, thread_map(total, tasks))
 
 
+def _even_slices(count: int, parts: int) -> list[slice]:
+    edges = [count * j // parts for j in range(parts + 1)]
+    return list(itertools.starmap(slice, itertools.pairwise(edges)))
+
+
 def chunks_of(count: int, width: int) -> list[slice]:
     """Slices of about equal length that cover ``count`` rows of ``width`` columns."""
     rows_in_cache = _CHUNK_CELLS // max(width, 1)
@@ -42,8 +47,7 @@ def chunks_of(count: int, width: int) -> list[slice]:
     if chunks <= 1:
         return [slice(0, count)]
     chunks += -chunks % (_TASKS if chunks > 2 else 2)  # so that the threads get equal work
-    edges = [count * j // chunks for j in range(chunks + 1)]
-    return list(itertools.starmap(slice, itertools.pairwise(edges)))
+    return _even_slices(count, chunks)
 
 
 def sum_over_rows(count: int, width: int, work: Callable[[slice], Any]) -> Any:
@@ -64,8 +68,7 @@ def by_rows(shape: tuple[int, ...], count: int, width: int, work: Callable[[slic
 
 
 def _bands(size: int) -> list[slice]:
-    edges = [size * j // (size // _BAND_ROWS + 1) for j in range(size // _BAND_ROWS + 2)]
-    return list(itertools.starmap(slice, itertools.pairwise(edges)))
+    return _even_slices(size, size // _BAND_ROWS + 1)
 
 
 def lower_times(lower: Floats, matrix: Floats, in_threads: bool = True) -> Floats:

@@ -48,7 +48,7 @@ class FollowUp(NamedTuple):
     entry: Floats
 
 
-class Levels(NamedTuple):
+class DistinctValues(NamedTuple):
     """A variable's distinct values, in increasing order."""
 
     codes: Ints  # each row's position among them
@@ -56,7 +56,7 @@ class Levels(NamedTuple):
     firsts: Ints  # a row for each
 
     @classmethod
-    def of(cls, x: Floats) -> "Levels":
+    def of(cls, x: Floats) -> "DistinctValues":
         order = np.argsort(x)
         is_first = np.append(True, np.diff(x[order]) > 0)
         codes = np.empty(len(x), dtype=np.int64)
@@ -136,11 +136,11 @@ class Design:
         return uniform_draws([self.y, *self.values, *extras])
 
     @cached_property
-    def _levels(self) -> dict[int, Levels]:
+    def _levels(self) -> dict[int, DistinctValues]:
         return {}
 
-    def levels(self, v: int) -> Levels:
-        return self._levels.get(v) or self._levels.setdefault(v, Levels.of(self.values[v]))
+    def levels(self, v: int) -> DistinctValues:
+        return self._levels.get(v) or self._levels.setdefault(v, DistinctValues.of(self.values[v]))
 
     def linear_columns(self, variables: Sequence[int]) -> tuple[Floats, Ints]:
         """These variables with factors as dummies, columns by rows, and the variable behind each column."""

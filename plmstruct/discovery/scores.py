@@ -12,7 +12,6 @@ from scipy import special
 
 from plmstruct.arrays import Floats, Ints
 from plmstruct.basis.functions import Column
-from plmstruct.chunks import lower_times
 from plmstruct.fitting.reml import Fit
 from plmstruct.kernels.gram import whitener_of
 from plmstruct.terms.base import Block
@@ -37,13 +36,13 @@ class Remainder:
         columns = list(dict.fromkeys(column for block in blocks for column in block.columns))
         first = len(fit.columns) + 1
         products = fit.sample.gram(fit.columns + columns, first)
-        overlap = lower_times(fit.root, products[1:first])
+        overlap, gram, scores = fit.projected_out(products)
         return cls(
             fit=fit,
             places={column: j for j, column in enumerate(columns)},
             overlap=overlap,
-            gram=products[first:] - overlap.T @ overlap,
-            scores=products[0] - fit.effects @ overlap,
+            gram=gram,
+            scores=scores,
             floor=_NEW * fit.sample.raw_squares(columns, products[first:].diagonal()),
         )
 

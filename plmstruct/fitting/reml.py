@@ -199,6 +199,12 @@ class Fit:
         """Whether each column depends on any of these variables."""
         return np.logical_or.reduce(self._incidence[list(variables)])
 
+    def projected_out(self, products: Floats) -> tuple[Floats, Floats, Floats]:
+        """From [y X Z]'Z, for its own columns X and further ones Z: O = root X'Z, Z'Z - O'O, and Z's scores."""
+        first = len(self.columns) + 1
+        overlap = lower_times(self.root, products[1:first])
+        return overlap, products[first:] - overlap.T @ overlap, products[0] - self.effects @ overlap
+
     def with_block(self, block: Block, components: Floats) -> "Fit":
         """With one more term, under these variance components. The factor of the present columns is kept."""
         products = self.sample.gram(self.columns + block.columns, len(self.columns) + 1)
@@ -309,9 +315,7 @@ def _extended(fit: Fit, blocks: Sequence[Block], products: Floats, start: Floats
     With O = root X'Z, and W the root for Z'Z - O'O under Z's penalties, the root gains the rows W [-O' root, I].
     """
     width = len(fit.columns)
-    overlap = lower_times(fit.root, products[1 : width + 1])
-    gram = products[width + 1 :] - overlap.T @ overlap
-    scores = products[0] - fit.effects @ overlap
+    overlap, gram, scores = fit.projected_out(products)
     components, edf, own_root = _Penalised(fit=fit, blocks=blocks, gram=gram, scores=scores).solve(start, steps)
     on_earlier = lower_times(own_root, -times_lower(overlap.T, fit.root))
 
